@@ -21,7 +21,7 @@ fn flood(lab: &Lab, protocol: Protocol, target: SocketAddr, clients: std::ops::R
     for client in clients {
         let source = NOBODY.plus(client).at(Family::of(target.ip()), 5000);
         sender.send(&match protocol {
-            Protocol::Tcp => craft::tcp(source, target, |tcp| tcp.syn = true),
+            Protocol::Tcp => craft::syn(source, target, &[]),
             _ => craft::udp(source, target, &payload),
         });
     }

@@ -92,7 +92,7 @@ fn a_segment_of_no_known_flow_is_reset() {
         for probe in lab.probes(&[&lab.client], service.external()).only(Protocol::Tcp) {
             let (capture, source) =
                 (Capture::new(&lab.client, "eth0"), lab.client.at(probe.family(), unique_port()));
-            let stray = craft::tcp(source, probe.target, |tcp| {
+            let stray = craft::tcp(source, probe.target, &[], |tcp| {
                 (tcp.ack, tcp.acknowledgment_number) = (true, 77);
             });
             Sender::new(&lab.client, probe.target.ip()).send(&stray);

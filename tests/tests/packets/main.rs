@@ -2,7 +2,6 @@
 
 mod changes;
 mod collisions;
-mod craft;
 mod devices;
 mod firewall;
 mod floods;
@@ -15,7 +14,7 @@ mod socket_lb;
 mod split_buffers;
 mod sys;
 
-use weir_tests::{Host, Lab, Probes};
+use weir_tests::{Host, Lab, Probes, craft};
 
 /// Runs `test` on each path through `n1`: every kind of client, to a backend on the same node, on
 /// the other, and in each node's own network; and an outsider whose address is kept.

@@ -3,9 +3,9 @@
 
 use std::net::SocketAddr;
 
-use etherparse::{EtherType, SlicedPacket, TransportSlice};
+use etherparse::{SlicedPacket, TransportSlice};
 use nix::unistd::{SysconfVar, sysconf};
-use socket2::Type;
+use socket2::{Socket, Type};
 use weir_tests::addresses::unique_port;
 use weir_tests::raw::{Capture, packet_socket};
 use weir_tests::{Host, Lab, Protocol, request};
@@ -15,17 +15,21 @@ use crate::{craft, sys};
 const PACKET_VNET_HDR: i32 = 15;
 const ETHERNET_LENGTH: u16 = 14;
 const GATEWAY: [u8; 6] = [2, 0, 0, 0, 0xc1, 1];
+const SENDER: [u8; 6] = [2, 0, 0, 0, 0xc1, 2];
 
-/// Sends an IP packet to the pod's gateway, with `first_part` bytes of it in the first part.
-fn send_split(pod: &Host, packet: &[u8], first_part: u16) {
+/// A socket whose frames begin with a virtio header, which says where to split them.
+fn splitting_socket(pod: &Host) -> Socket {
     let socket = packet_socket(pod, "eth0", Type::RAW);
     sys::set_option(&socket, libc::SOL_PACKET, PACKET_VNET_HDR, &1_i32.to_ne_bytes()).unwrap();
+    socket
+}
+
+/// Sends an IP packet to the pod's gateway, with `first_part` bytes of it in the first part.
+fn send_split(socket: &Socket, packet: &[u8], first_part: u16) {
     let mut virtio_header = [0; 10];
     virtio_header[2..4].copy_from_slice(&(ETHERNET_LENGTH + first_part).to_ne_bytes());
-    let kind = if packet[0] >> 4 == 4 { EtherType::IPV4 } else { EtherType::IPV6 };
-    let sender = [2, 0, 0, 0, 0xc1, 2];
-    let message = [&virtio_header[..], &GATEWAY, &sender, &kind.0.to_be_bytes(), packet].concat();
-    socket.send(&message).unwrap();
+    let frame = craft::frame(SENDER, GATEWAY, craft::is_ipv4(packet), packet);
+    socket.send(&[&virtio_header[..], &frame].concat()).unwrap();
 }
 
 fn is_answer(packet: &[u8], client: SocketAddr, service: SocketAddr) -> Option<()> {
@@ -51,11 +55,12 @@ fn a_buffer_may_be_split_anywhere_in_its_headers() {
     let service = lab.deploy(lab.service().backends(&[&lab.a1]));
 
     let (payload, capture) = (request(page, 0), Capture::new(&lab.c1, "eth0"));
+    let socket = splitting_socket(&lab.c1);
     for probe in lab.probes(&[&lab.c1], service.internal()) {
         let craft = if probe.protocol == Protocol::Tcp { craft::syn } else { craft::udp };
         for first_part in 0..=60 {
             let client = lab.c1.at(probe.family(), unique_port());
-            send_split(&lab.c1, &craft(client, probe.target, &payload), first_part);
+            send_split(&socket, &craft(client, probe.target, &payload), first_part);
             capture.expect(&format!("an answer to {probe}, split at {first_part}"), |packet| {
                 is_answer(packet, client, probe.target)
             });

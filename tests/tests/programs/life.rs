@@ -76,7 +76,7 @@ fn a_new_connection_on_an_old_port_leaves_a_backend_that_stays_silent() {
 }
 
 #[test]
-fn a_finished_flow_through_the_stack_is_reopened_in_place() {
+fn a_closed_flow_through_the_stack_is_reopened_in_place() {
     each(&[TCP], |rig, sites, protocol| {
         rig.serve(protocol, sites.frontend, &[sites.local_pod], local_policy);
         let sent = Packet::first(protocol, sites.client, sites.frontend);
@@ -122,7 +122,7 @@ fn an_idle_or_half_evicted_udp_flow_starts_afresh() {
 }
 
 #[test]
-fn source_ports_are_taken_from_finished_and_unconfirmed_flows_only() {
+fn source_ports_are_taken_from_closed_and_unconfirmed_flows_only() {
     each(&[TCP], |rig, sites, protocol| {
         rig.configure(|config| config.snat_port_count = 1);
         let (live, _) = establish_direct(rig, sites, protocol);

@@ -1,10 +1,10 @@
 //! Packets in, packets and state out: the programs under `BPF_PROG_TEST_RUN`. Each expected packet
 //! is built from scratch, checksums included, and compared byte for byte.
 
-mod answers;
 mod life;
 mod odd_packets;
 mod paths;
+mod rejects;
 mod verifier;
 
 use std::net::SocketAddr;

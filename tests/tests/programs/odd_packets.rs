@@ -94,7 +94,7 @@ fn a_nics_sum_of_the_packet_stays_true() {
 }
 
 #[test]
-fn a_finished_checksum_may_look_like_one_that_is_left_to_the_nic() {
+fn a_full_checksum_may_look_like_a_partial_one() {
     each(&[TCP, UDP], |rig, sites, protocol| {
         let (sent, received) = establish_direct(rig, sites, protocol);
         let with = |packet: &Packet, payload: u16| Packet {

@@ -102,7 +102,7 @@ fn xdp_leaves_untouched_what_it_cannot_finish() {
 }
 
 #[test]
-fn a_pod_that_reaches_itself_is_turned_round() {
+fn a_pod_that_reaches_itself_is_hairpinned() {
     each(ALL, |rig, sites, protocol| {
         rig.serve(protocol, sites.frontend, &[sites.local_pod], |frontend| {
             frontend.kind = frontend_kind::CLUSTER_IP;
@@ -118,7 +118,7 @@ fn a_pod_that_reaches_itself_is_turned_round() {
 }
 
 #[test]
-fn the_nodes_own_packets_are_routed_again_and_their_replies_handed_in() {
+fn the_nodes_own_packets_are_routed_again_and_their_replies_redirected_to_ingress() {
     each(ALL, |rig, sites, protocol| {
         rig.serve(protocol, sites.frontend, &[sites.local_pod], |_| {});
         let sent = Packet::first(protocol, sites.node, sites.frontend);
@@ -174,7 +174,7 @@ fn flows_that_would_become_identical_get_different_ports() {
 }
 
 #[test]
-fn a_finished_flow_gives_its_tuple_to_a_direct_connection() {
+fn a_closed_flow_gives_its_tuple_to_a_direct_connection() {
     each(&[TCP], |rig, sites, protocol| {
         rig.serve(protocol, sites.frontend, &[sites.local_pod], local_policy);
         let first = Packet::first(protocol, sites.client, sites.frontend);

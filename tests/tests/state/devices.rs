@@ -121,9 +121,8 @@ fn following_comes_to_what_a_fresh_dump_shows() {
             Command::new("sh").args(["-c", &script]).stderr(Stdio::null()).status().unwrap();
             eventually(|| {
                 follower.catch_up()?;
-                let (mirrored, fresh) =
-                    (describe(follower.snapshot()), describe(&Snapshot::read()?));
-                ensure!(mirrored == fresh, "after {changes}:\n{mirrored:#?}\nbut {fresh:#?}");
+                let (cached, fresh) = (describe(follower.snapshot()), describe(&Snapshot::read()?));
+                ensure!(cached == fresh, "after {changes}:\n{cached:#?}\nbut {fresh:#?}");
                 Ok(())
             });
         }

@@ -69,23 +69,23 @@ fn a_flow_goes_whole_and_only_when_both_directions_are_idle() {
         })
         .collect();
 
-    // The epoch wraps on the way, and a hint takes two passes to go.
+    // The epoch wraps on the way, and the presence filter forgets a flow in two passes.
     dataplane.runtime().epoch().store(254, std::sync::atomic::Ordering::SeqCst);
     let mut stats = SweepStats::default();
     for _ in 0..4 {
         sweep_once(&dataplane, || NOW, &mut stats).unwrap();
     }
-    let mut stale_hints = 0;
+    let mut false_positives = 0;
     for (which, keys, lives) in &flows {
         for key in keys {
             assert_eq!(table(&dataplane, *which).get(key).unwrap().is_some(), *lives, "{key:?}");
-            let hinted = dataplane.hints().is_set(*which, key);
-            assert!(hinted || !lives, "{key:?} lost its hint");
-            stale_hints += u32::from(hinted && !lives);
+            let present = dataplane.hints().is_set(*which, key);
+            assert!(present || !lives, "{key:?} left the presence filter");
+            false_positives += u32::from(present && !lives);
         }
     }
-    // Only a live flow that shares it may keep a dead one's hint.
-    assert!(stale_hints < 10, "{stale_hints}");
+    // Only a live flow that shares its slot may keep a dead one in the filter.
+    assert!(false_positives < 10, "{false_positives}");
     let living = flows.iter().filter(|(.., lives)| *lives).count();
     assert_eq!(stats.flows + stats.pending, 2 * living as u64);
 }

@@ -10,11 +10,11 @@ use weir_tests::{Lab, Signal};
 
 use crate::support::{Traffic, hooks, maps, open, pin_names, probes, serving};
 
-const MARK: u32 = 0x2222_2222;
+const CONVERTED: u32 = 0x2222_2222;
 
 #[expect(clippy::unnecessary_wraps, reason = "the signature of a conversion")]
 fn mark_flow(key: &[u8], value: &[u8]) -> Option<Entry> {
-    let flow = Flow { reserved: MARK, ..pod_read_unaligned(value) };
+    let flow = Flow { reserved: CONVERTED, ..pod_read_unaligned(value) };
     Some((key.to_vec(), bytes_of(&flow).to_vec()))
 }
 
@@ -70,7 +70,7 @@ fn an_upgrade_converts_the_flows_and_a_rollback_says_what_it_lost() {
     let traffic = Traffic::held_and_new(&lab, &service);
     let upgraded = upgrade(&lab, NEW_FLOWS);
     traffic.finish();
-    assert!(upgraded.flows.entries().any(|entry| entry.unwrap().1.reserved == MARK));
+    assert!(upgraded.flows.entries().any(|entry| entry.unwrap().1.reserved == CONVERTED));
 
     lab.n1.start(&[]);
     lab.settle();
@@ -117,7 +117,7 @@ fn damaged_pins_are_rebuilt_beside_the_running_programs() {
 }
 
 #[test]
-fn flows_are_found_after_their_hints_were_lost() {
+fn flows_are_found_after_the_presence_filter_was_lost() {
     let (lab, service) = serving(&[]);
     let traffic = Traffic::held(&lab, &service);
     lab.n1.stop(Signal::SIGKILL);

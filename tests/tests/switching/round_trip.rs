@@ -11,7 +11,7 @@ use weir_abi::Counter;
 use weir_tests::Protocol::{Tcp, Udp};
 use weir_tests::{
     Cni, Family, Flow, Lab, Process, Proxy, Service, Signal, eventually, eventually_within, scaled,
-    stdout_of,
+    stdout_of, tools,
 };
 
 use crate::traffic::{Traffic, probes};
@@ -51,8 +51,10 @@ fn round_trip(mode: Mode, cni: Cni) {
     let lab = Lab::builder().proxy(Proxy::Weir).cni(cni).api_server().build();
     // With no rule of the CNI's, only kube-proxy's keep conntrack and NAT running.
     lab.n1.nft("delete table inet cni");
-    // Before Linux 6.6 weir needs this qdisc, and a device sends nothing while it is being added.
-    lab.n1.sh(r"ip -br link | sed 's/[@ ].*//' | xargs -I{} tc qdisc add dev {} clsact");
+    if !tools::linux_is_at_least(6, 6) {
+        // Without tcx weir needs this qdisc, and a device sends nothing while it is being added.
+        lab.n1.sh(r"ip -br link | sed 's/[@ ].*//' | xargs -I{} tc qdisc add dev {} clsact");
+    }
     let node = Switching { lab: &lab, mode };
     node.iptables(|tool| {
         format!("{tool} -t nat -N OTHER; {tool} -t nat -A OTHER -c 7 420 -p icmp -j RETURN")

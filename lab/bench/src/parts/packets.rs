@@ -1,0 +1,41 @@
+//! What the node spends on a packet.
+
+use super::{Entrant, control};
+use crate::contender::Contender::{BareTc, BareXdp, Iptables, Nftables, Nothing, Weir, WeirXdp};
+use crate::measure::{FIRST_PACKET, FOREIGN_PACKET, NEW_FLOWS, PACKET, TWO_CORES};
+use crate::wire::{self, Route, Wire};
+use crate::{Run, bare, cores};
+
+pub fn measure(run: &mut Run) {
+    let control = control();
+    control.apply(&wire::service(&control));
+    let entrants = [Weir, WeirXdp, Nftables, Iptables, Nothing, BareTc, BareXdp].map(|contender| {
+        let entrant = Entrant::new(contender, &control);
+        let wire = Wire::new(&entrant.lab);
+        entrant.start(&control);
+        let link = match contender {
+            BareTc => Some(Wire::attach_bare(&entrant.lab, bare::Hook::Tc)),
+            BareXdp => Some(Wire::attach_bare(&entrant.lab, bare::Hook::Xdp)),
+            _ => None,
+        };
+        (entrant, wire, link)
+    });
+    let (packets, flows) = (run.effort.packets, run.effort.new_flows);
+    run.interleave(&entrants, |results, (entrant, wire, link)| {
+        let mut add = |measure, value| results.add(measure, entrant.contender, None, value);
+        let has_proxy = entrant.contender.proxy().is_some();
+        let route = if has_proxy { Route::Balancer } else { Route::Routed };
+        if entrant.contender != Nothing {
+            add(PACKET, wire.later_packet(route, packets));
+        }
+        if link.is_none() {
+            add(FOREIGN_PACKET, wire.later_packet(Route::Routed, packets));
+            let nanoseconds = wire.first_packet(route, flows);
+            add(FIRST_PACKET, nanoseconds);
+            add(NEW_FLOWS, 1e6 / nanoseconds);
+        }
+        if cores::all().len() > 1 {
+            add(TWO_CORES, wire.two_cores(route, packets / 2));
+        }
+    });
+}
