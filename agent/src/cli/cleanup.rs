@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::config::{NodeFlags, duration};
 use crate::dataplane;
-use crate::switch::{Drain, cancel_drain};
+use crate::migrate::{Drain, cancel_drain};
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -6,7 +6,7 @@ use clap::Arg;
 use crate::config::{Flags, Settings};
 use crate::dataplane::Maps;
 use crate::model::{Mode, Model};
-use crate::{k8s, run};
+use crate::{k8s, node_config};
 
 const SHOWN: [&str; 8] = [
     "manifests",
@@ -43,7 +43,7 @@ impl ClusterFlags {
 
 /// The cluster as it is now. Where `maps` tell how the agent runs, they count above the flags.
 pub fn read(settings: &Settings, maps: Option<&Maps>) -> Result<Model> {
-    let mut policy = run::policy(settings);
+    let mut policy = node_config::policy(settings);
     if let Some(maps) = maps {
         let guarded = maps.config.only()?.guard_service_ranges == 1;
         policy.mode = if guarded { Mode::Nftables } else { Mode::Iptables };

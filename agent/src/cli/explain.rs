@@ -9,8 +9,8 @@ use super::cluster::{self, ClusterFlags};
 use super::output::{OutputFlags, Render, Screen, Tone};
 use super::target::NamespaceFlags;
 use crate::dataplane::{Access, Maps};
-use crate::explain::{Destination, Explainer, Explanation, Finding, Path, Site};
 use crate::inspect::Level;
+use crate::inspect::explain::{Destination, Explainer, Explanation, Finding, Path, Site};
 use crate::model::ObjectName;
 
 const EXAMPLES: &str = "\

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use tracing::{info, warn};
 
 use crate::config::{Flags, Settings};
-use crate::switch::{Tuning, mount_bpffs};
+use crate::migrate::{Tuning, mount_bpffs};
 
 #[derive(clap::Args)]
 #[command(

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::config::{NodeFlags, duration};
-use crate::switch::Migration;
+use crate::migrate::Migration;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

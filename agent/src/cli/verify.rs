@@ -12,7 +12,7 @@ use super::cluster::{self, ClusterFlags};
 use super::output::{OutputFlags, Render, Screen, Table, Tone, plural};
 use crate::config::Settings;
 use crate::dataplane::{Access, Maps};
-use crate::verify::{Contents, Difference, differences};
+use crate::inspect::verify::{Contents, Difference, differences};
 
 const EXAMPLES: &str = "\
 Exits with 0 if they match, and with 1 if not.

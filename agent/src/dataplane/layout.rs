@@ -16,7 +16,7 @@ use super::pins::{self, MapDirectory, PinDir};
 use super::service_tables::is_full;
 use super::shared::{HintTable, RuntimeWords};
 use super::sizes::flag_for;
-use super::{carry, sys};
+use super::{migration, sys};
 
 /// The maps that the agent fills from the cluster and the host. They point into each other, so
 /// they are kept or made anew together. All others hold what the programs have learned.
@@ -195,13 +195,13 @@ fn resize(object: &Object, name: &str, old: RawMap) -> Result<RawMap> {
         warn!(map = name, from, to, flag, "not shrinking a map below the entries in use");
         Ok(old)
     };
-    if name == names::FLOWS && to < from && carry::count(&old)? > u64::from(to) {
+    if name == names::FLOWS && to < from && migration::count(&old)? > u64::from(to) {
         return keep(old);
     }
     let new = object.create(name)?;
     // What the programs write is copied later, just as they are switched.
     if is_derived(name) {
-        match carry::copy(&old, &new) {
+        match migration::copy(&old, &new) {
             Err(error) if is_full(&error) => return keep(old),
             copied => copied.with_context(|| format!("cannot copy {name}"))?,
         }

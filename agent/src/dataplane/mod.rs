@@ -1,13 +1,13 @@
-//! The programs and maps in the kernel: load, pin, attach, write and sweep.
+//! The programs and maps in the kernel: load, pin, attach, read and write.
 
 mod attach;
-mod carry;
 mod cgroup;
 mod cleanup;
 mod layout;
 mod logs;
 mod map;
 mod maps;
+mod migration;
 mod mounts;
 mod object;
 mod pins;
@@ -15,7 +15,6 @@ mod privileges;
 mod service_tables;
 mod shared;
 mod sizes;
-mod sweep;
 mod sys;
 
 use std::collections::BTreeMap;
@@ -27,12 +26,12 @@ use nix::time::{ClockId, clock_gettime};
 use weir_abi::{names, tick};
 
 pub use attach::{Attacher, Hook, Mechanism, Outcome, PinnedHook, Survey, Target, pinned_hooks};
-use carry::Handover;
 pub use cgroup::find_cgroup_root;
 pub use cleanup::{Removed, cleanup};
 pub use layout::{Conversion, Entry, Layout};
 pub use map::{Entries, Map, PerCpuArray, RawMap, Shape};
 pub use maps::{Access, Maps};
+use migration::Handover;
 use object::Object;
 pub use object::{Program, Programs};
 pub use pins::{Lock, PinDir, layout_path};
@@ -40,7 +39,8 @@ pub use privileges::missing_capabilities;
 pub use service_tables::ServiceTables;
 pub use shared::{HintTable, RuntimeWords, Table as FlowTable};
 pub use sizes::{Sizes, flag_for};
-pub use sweep::{SweepStats, Sweeper, sweep_once};
+
+pub use crate::compat::dataplane::*;
 
 /// The time on the programs' clock, in [`tick`]s.
 pub fn now() -> u32 {
@@ -80,7 +80,7 @@ impl Dataplane {
     /// Where they had to be made anew, the old programs serve on until [`Self::take_over`].
     pub fn open(mut lock: Lock, options: &Options) -> Result<Arc<Self>> {
         // While one flow table is copied, the other must stay put and hold the new flows.
-        if let Some(sizes) = carry::intermediate_sizes(lock.pins(), options) {
+        if let Some(sizes) = migration::intermediate_sizes(lock.pins(), options) {
             let step = Self::open_once(lock, &Options { sizes, log: false, ..options.clone() })?;
             lock = step.lock.context("the pin directory's lock was lost")?;
         }

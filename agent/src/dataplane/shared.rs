@@ -139,7 +139,7 @@ impl HintTable {
     }
 
     /// Zeroes the hints that carry neither of these epochs.
-    pub(super) fn clear_except(&self, epochs: [u8; 2]) {
+    pub(crate) fn clear_except(&self, epochs: [u8; 2]) {
         for hint in self.0.atomics() {
             let stamp = hint.load(Ordering::Relaxed);
             if stamp != 0 && !epochs.contains(&stamp) {

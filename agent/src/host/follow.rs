@@ -6,9 +6,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::sys::socket::SockProtocol;
 
-use super::netlink::{Message, Request, Socket, flag};
 use super::snapshot::Snapshot;
 use super::wire::{self, NeighbourKey};
+use crate::netlink::{Message, Request, Socket, flag};
 
 const RTM_NEWNEXTHOP: u16 = 104;
 const RTM_DELNEXTHOP: u16 = 105;

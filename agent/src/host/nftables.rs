@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use super::netfilter::{self, Family};
-use super::netlink::{Attributes, Request, flag};
+use crate::netlink::netfilter::{self, Family};
+use crate::netlink::{Attributes, Request, flag};
 
 // From <linux/netfilter/nf_tables.h>.
 pub const SUBSYSTEM: u8 = 10;

@@ -5,8 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use bytemuck::{Pod, Zeroable};
 use ipnet::IpNet;
 
-use super::netlink::{Attributes, Message, Request, after, flag, read};
 use super::snapshot::{HostAddress, Link, Route};
+use crate::netlink::{Attributes, Message, Request, after, flag, read};
 
 const IPV4: u8 = 2;
 const IPV6: u8 = 10;

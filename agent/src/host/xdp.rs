@@ -2,7 +2,7 @@
 
 use nix::sys::socket::SockProtocol;
 
-use super::netlink::{Request, Socket};
+use crate::netlink::{Request, Socket};
 
 const CONTROLLER: u16 = 0x10;
 const CTRL_CMD_GETFAMILY: u8 = 3;

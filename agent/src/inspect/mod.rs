@@ -2,6 +2,7 @@
 //!
 //! The types that derive `Serialize` are the commands' JSON, which is a lasting interface.
 
+pub mod explain;
 mod finding;
 pub mod flows;
 mod names;
@@ -13,6 +14,7 @@ pub mod services;
 pub mod status;
 mod sysctl;
 pub mod trace;
+pub mod verify;
 
 pub use finding::{Finding, Level};
 pub use names::{Names, Tuple, full_name};

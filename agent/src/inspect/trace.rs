@@ -20,8 +20,8 @@ use weir_abi::{Address, Counter, LAYOUT_VERSION, TraceEvent, TraceFilter, hook, 
 use super::names::protocol_name;
 use super::{Names, Selector, Tuple};
 use crate::dataplane::{Access, Maps, RuntimeWords, layout_path, now};
-use crate::host::netlink;
 use crate::model::Protocol;
+use crate::netlink;
 
 /// How long tracing outlives a reader that was killed.
 const LEASE: u32 = 3 * tick::SECOND;

@@ -15,12 +15,13 @@ use super::notices::Notices;
 use super::remembered::Remembered;
 use super::telemetry::Telemetry;
 use crate::config::Settings;
-use crate::dataplane::{self, Dataplane, ServiceTables, Sweeper};
+use crate::conntrack::Sweeper;
+use crate::dataplane::{self, Dataplane, ServiceTables};
 use crate::http::Servers;
 use crate::metrics::Metrics;
+use crate::migrate::{self, StaleFlows};
 use crate::model::Mode;
 use crate::plan::{Planner, Report};
-use crate::switch::{self, StaleFlows};
 
 const TICK: Duration = Duration::from_secs(1);
 const UNREADABLE: &str = "cannot read the Service maps";
@@ -91,7 +92,7 @@ impl Agent {
     pub async fn serve(mut self) -> anyhow::Result<()> {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        while self.dataplane.runtime().draining().load(Relaxed) != switch::RETIRED {
+        while self.dataplane.runtime().draining().load(Relaxed) != migrate::RETIRED {
             self.take_changes()?;
             if self.phase != Phase::Listing {
                 self.step()?;
@@ -207,7 +208,7 @@ impl Agent {
     }
 
     fn import_flows(&self) {
-        match switch::import_flows(&self.dataplane) {
+        match migrate::import_flows(&self.dataplane) {
             Ok(flows) => drop(self.telemetry.metrics.imported_flows.inc_by(flows)),
             Err(error) => warn!("cannot import conntrack's flows, so UDP flows may move: {error}"),
         }

@@ -1,14 +1,14 @@
 //! Keeps the model in step with the API server or the manifests.
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::config::{self, Settings};
+use crate::config::Settings;
 use crate::k8s::{Client, Observer, Recorder, Source};
 use crate::metrics::Metrics;
-use crate::model::{Event, Mode, Model, Policy, Resource, ServiceKey};
+use crate::model::{Event, Model, Resource, ServiceKey};
+use crate::node_config::policy;
 
 /// Bounds what a Service that cannot be written keeps in memory.
 const MOST_TRIGGERS: usize = 64;
@@ -91,19 +91,6 @@ impl Cluster {
             triggers.truncate(MOST_TRIGGERS - 1);
             triggers.push(at);
         }
-    }
-}
-
-pub fn policy(settings: &Settings) -> Policy {
-    Policy {
-        node_name: settings.node_name.clone(),
-        mode: match settings.mode {
-            config::Mode::Iptables | config::Mode::Ipvs => Mode::Iptables,
-            config::Mode::Nftables => Mode::Nftables,
-        },
-        bind_address: settings.node_address,
-        node_hints: settings.node_hints,
-        families: [true, Path::new("/proc/net/if_inet6").exists()],
     }
 }
 

@@ -3,7 +3,6 @@
 
 mod agent;
 mod cluster;
-mod facts;
 mod node;
 mod notices;
 mod opening;
@@ -14,8 +13,7 @@ use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
-pub use self::cluster::policy;
-pub use self::facts::NodeFacts;
+pub use crate::compat::run::*;
 
 use self::agent::Agent;
 use self::cluster::Cluster;

@@ -10,13 +10,13 @@ use anyhow::Context;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::facts::NodeFacts;
 use super::remembered::Remembered;
 use crate::config::{DetectLocal, Settings};
 use crate::dataplane::Dataplane;
-use crate::host::{Hooks, Status};
 use crate::http::Servers;
 use crate::model::{Model, Resource};
+use crate::node::{Hooks, Status};
+use crate::node_config::NodeFacts;
 
 struct Hooked {
     hooks: Hooks,

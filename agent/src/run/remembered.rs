@@ -6,10 +6,10 @@ use std::path::Path;
 
 use weir_abi::Service;
 
-use super::facts::NodeFacts;
 use crate::config::Settings;
 use crate::dataplane::{Access, Maps};
 use crate::http::Servers;
+use crate::node_config::NodeFacts;
 
 pub(super) struct Remembered {
     pub facts: NodeFacts,

@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 
 use weir_abi::{family, names};
 
-use crate::dataplane::{Dataplane, ServiceTables, SweepStats};
-use crate::host::{Role, Status};
+use crate::conntrack::SweepStats;
+use crate::dataplane::{Dataplane, ServiceTables};
+use crate::host::Role;
 use crate::metrics::{KernelSample, Metrics, ServiceTraffic};
+use crate::node::Status;
 use crate::plan::{Planner, Report, ServiceMaps, table};
 
 /// Each traffic slot, with the ID of its Service.

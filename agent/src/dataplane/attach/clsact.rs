@@ -8,10 +8,10 @@ use anyhow::{Context, Result, bail};
 use bytemuck::{Pod, Zeroable};
 use nix::sys::socket::SockProtocol;
 
-use super::Outcome;
+use super::hook::{Outcome, Side};
 use crate::dataplane::object::Program;
 use crate::dataplane::pins;
-use crate::host::netlink::{Request, Socket, flag};
+use crate::netlink::{Request, Socket, flag};
 
 /// An empty directory among a device's pins: weir added the qdisc, and may remove it.
 pub const QDISC_NOTE: &str = "own-qdisc";
@@ -27,12 +27,6 @@ const TCA_BPF_NAME: u16 = 7;
 const TCA_BPF_FLAGS: u16 = 8;
 const TCA_BPF_ID: u16 = 11;
 const TCA_BPF_FLAG_ACT_DIRECT: u32 = 1;
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Side {
-    Ingress,
-    Egress,
-}
 
 impl Side {
     fn parent(self) -> u32 {

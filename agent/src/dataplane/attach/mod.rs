@@ -1,6 +1,7 @@
 //! Puts programs on hooks. The pins are the only record, so any agent can go on from another's.
 
 mod clsact;
+mod hook;
 mod pinned;
 mod survey;
 
@@ -11,66 +12,18 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use aya_obj::generated::{BPF_F_AFTER, BPF_F_BEFORE, XDP_FLAGS_DRV_MODE, bpf_attach_type};
+use aya_obj::generated::{BPF_F_AFTER, BPF_F_BEFORE, XDP_FLAGS_DRV_MODE};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use weir_abi::names::program;
 
 use super::object::{Program, Programs};
 use super::pins::{self, PinDir};
-use super::sys::{self, Kind, link};
-use clsact::{Clsact, Side};
+use super::sys::{Kind, link};
+use clsact::Clsact;
+pub use hook::{Hook, Outcome};
+use hook::{Side, open_hook, tcx_type};
 pub use pinned::{Mechanism, PinnedHook, Target, detach_all, pinned_hooks, remove_stray_filters};
 pub use survey::Survey;
-
-/// A place on a device for one of weir's programs.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Hook {
-    Ingress { ethernet: bool },
-    Egress { ethernet: bool },
-    Xdp,
-}
-
-impl Hook {
-    const ALL: [Self; 5] = [
-        Self::Xdp,
-        Self::Ingress { ethernet: true },
-        Self::Ingress { ethernet: false },
-        Self::Egress { ethernet: true },
-        Self::Egress { ethernet: false },
-    ];
-
-    pub fn program(self) -> &'static str {
-        match self {
-            Self::Ingress { ethernet: true } => program::INGRESS,
-            Self::Ingress { ethernet: false } => program::INGRESS_L3,
-            Self::Egress { ethernet: true } => program::EGRESS,
-            Self::Egress { ethernet: false } => program::EGRESS_L3,
-            Self::Xdp => program::XDP,
-        }
-    }
-
-    fn of_program(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|hook| hook.program() == name)
-    }
-
-    fn side(self) -> Option<Side> {
-        match self {
-            Self::Ingress { .. } => Some(Side::Ingress),
-            Self::Egress { .. } => Some(Side::Egress),
-            Self::Xdp => None,
-        }
-    }
-}
-
-/// What it took to have a program on its hook.
-#[derive(Clone, Debug, Default, Eq, PartialEq)]
-pub struct Outcome {
-    /// False if it was there already.
-    pub changed: bool,
-    /// The IDs of other owners' programs that see a packet before weir on ingress, or after it on
-    /// egress.
-    pub outer_programs: Vec<u32>,
-}
 
 pub struct Attacher<'a> {
     pin_dir: &'a Path,
@@ -173,11 +126,6 @@ impl<'a> Attacher<'a> {
     }
 }
 
-fn open_hook(path: &Path) -> Option<(Kind, OwnedFd)> {
-    let fd = sys::open_pin(path, false).ok()?;
-    Some((sys::kind(fd.as_fd()).ok()?, fd))
-}
-
 /// Updates the pinned link if it is still on `target`, and otherwise pins a new one.
 fn ensure_link(
     path: &Path,
@@ -197,13 +145,6 @@ fn ensure_link(
         }
     }
     pins::pin(create()?.as_fd(), path).map(|()| true)
-}
-
-fn tcx_type(side: Side) -> u32 {
-    match side {
-        Side::Ingress => bpf_attach_type::BPF_TCX_INGRESS as u32,
-        Side::Egress => bpf_attach_type::BPF_TCX_EGRESS as u32,
-    }
 }
 
 fn ensure_tcx(path: &Path, program: &Program, ifindex: u32, side: Side) -> io::Result<Outcome> {

@@ -5,12 +5,12 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use nix::net::if_::if_nameindex;
 
 use super::clsact::{Clsact, QDISC_NOTE};
-use super::{Hook, open_hook};
+use super::hook::{Hook, open_hook};
 use crate::dataplane::pins;
 use crate::dataplane::sys::{Kind, link, load};
-use crate::host::Snapshot;
 
 /// What a program is attached to.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -120,9 +120,9 @@ pub(super) fn detach(
 pub fn remove_stray_filters() -> Result<usize> {
     let mut clsact = Clsact::open().context("cannot open a netlink socket")?;
     let mut removed = 0;
-    for link in Snapshot::read().context("cannot list the devices")?.links() {
+    for link in &if_nameindex().context("cannot list the devices")? {
         for program in Hook::ALL.iter().filter(|hook| hook.side().is_some()) {
-            let found = clsact.remove(link.index, program.program());
+            let found = clsact.remove(link.index(), program.program());
             removed += usize::from(found.context("cannot remove a tc filter")?);
         }
     }

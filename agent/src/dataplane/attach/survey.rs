@@ -9,8 +9,9 @@ use std::path::Path;
 use anyhow::Result;
 use aya_obj::generated::bpf_attach_type::{BPF_CGROUP_INET4_CONNECT, BPF_CGROUP_INET6_CONNECT};
 
-use super::clsact::{Clsact, Side};
-use super::{pinned_hooks, tcx_type};
+use super::clsact::Clsact;
+use super::hook::{Side, tcx_type};
+use super::pinned::pinned_hooks;
 use crate::dataplane::sys::link;
 
 pub struct Survey {

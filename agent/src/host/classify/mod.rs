@@ -226,4 +226,4 @@ impl Classifier<'_> {
 }
 
 #[cfg(test)]
-pub(super) mod tests;
+pub(crate) mod tests;

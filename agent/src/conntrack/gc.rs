@@ -1,0 +1,254 @@
+//! Expires flows, on a thread of its own so that no change waits for it.
+
+use std::io;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use weir_abi::{Counter, Flow, FlowKey, Timeouts, state, tick};
+
+use super::sockets::StaleSockets;
+use crate::dataplane::{Dataplane, FlowTable, Map, now};
+
+const PERIOD: Duration = Duration::from_secs(10);
+const CROWDED_PERIOD: Duration = Duration::from_secs(1);
+/// A pass visits every bucket, used or not, so a nearly empty table sits out so many turns.
+const IDLE_TURNS: u32 = 5;
+/// The sweeper rests at least this many times as long as a pass took.
+const REST: u32 = 20;
+const CROWDED_REST: u32 = 3;
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct SweepStats {
+    /// Entries in `weir_flows` after the last pass.
+    pub flows: u64,
+    /// Live entries in `weir_pending` after the last pass.
+    pub pending: u64,
+    /// Entries removed because their flow was idle.
+    pub expired: u64,
+    /// Connected UDP sockets closed because their backend had left.
+    pub closed_sockets: u64,
+    pub passes: u64,
+    pub last_pass: Duration,
+}
+
+/// The thread stops when this is dropped.
+pub struct Sweeper {
+    stats: Arc<Mutex<SweepStats>>,
+    worker: Option<(SyncSender<()>, JoinHandle<()>)>,
+}
+
+impl Sweeper {
+    pub fn start(dataplane: Arc<Dataplane>) -> Result<Self> {
+        let stats = Arc::new(Mutex::default());
+        let (wake, woken) = mpsc::sync_channel(1);
+        let shared = Arc::clone(&stats);
+        let thread = std::thread::Builder::new().name("sweeper".into());
+        let thread = thread.spawn(move || work(&dataplane, &woken, &shared));
+        Ok(Self { stats, worker: Some((wake, thread.context("cannot start the sweeper")?)) })
+    }
+
+    pub fn stats(&self) -> SweepStats {
+        *self.stats.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Has the connected UDP sockets closed whose backend is no longer a member. Does not wait.
+    pub fn close_stale_sockets(&self) {
+        if let Some((wake, _)) = &self.worker {
+            // A request that is already queued covers this one.
+            let _ = wake.try_send(());
+        }
+    }
+}
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        if let Some((wake, thread)) = self.worker.take() {
+            drop(wake);
+            let _ = thread.join();
+        }
+    }
+}
+
+fn work(dataplane: &Dataplane, woken: &mpsc::Receiver<()>, shared: &Mutex<SweepStats>) {
+    let (mut stats, mut sockets) = (SweepStats::default(), StaleSockets::default());
+    let mut due = Instant::now() + CROWDED_PERIOD;
+    let (mut idle_turns_left, mut opened_at_last_pass) = (0, 0);
+    loop {
+        let wait = due.saturating_duration_since(Instant::now());
+        if woken.recv_timeout(wait) == Err(RecvTimeoutError::Disconnected) {
+            return;
+        }
+        if !dataplane.is_in_charge() {
+            due = Instant::now() + CROWDED_PERIOD;
+            continue;
+        }
+        match sockets.close(dataplane.maps()) {
+            Ok(closed) => stats.closed_sockets += closed,
+            Err(error) => tracing::warn!("cannot close stale UDP sockets: {error:#}"),
+        }
+        if Instant::now() >= due {
+            let before = stats;
+            let opened = dataplane.maps().counter(Counter::FlowOpened).unwrap_or_default();
+            let most_entries = stats.flows + 2 * opened.saturating_sub(opened_at_last_pass);
+            if idle_turns_left > 0 && most_entries < hundredth(dataplane) {
+                idle_turns_left -= 1;
+            } else {
+                (idle_turns_left, opened_at_last_pass) = (IDLE_TURNS, opened);
+                if let Err(error) = sweep_once(dataplane, now, &mut stats) {
+                    tracing::warn!("cannot sweep the flows: {error}");
+                }
+            }
+            due = Instant::now()
+                + if is_crowded(dataplane, &stats) && is_churning(dataplane, &before, &stats) {
+                    CROWDED_PERIOD.max(stats.last_pass * CROWDED_REST)
+                } else {
+                    period(dataplane).max(stats.last_pass * REST)
+                };
+        }
+        *shared.lock().unwrap_or_else(PoisonError::into_inner) = stats;
+    }
+}
+
+/// Shorter where the operator has set the UDP timeout below it.
+fn period(dataplane: &Dataplane) -> Duration {
+    let timeouts = dataplane.maps().config.only().unwrap_or_default().timeouts;
+    tick::to_duration(timeouts.udp).clamp(CROWDED_PERIOD, PERIOD)
+}
+
+fn is_crowded(dataplane: &Dataplane, stats: &SweepStats) -> bool {
+    stats.flows > u64::from(dataplane.maps().flows.capacity()) / 2
+}
+
+/// Hurrying gains nothing over a table that is full of lasting flows.
+fn is_churning(dataplane: &Dataplane, before: &SweepStats, after: &SweepStats) -> bool {
+    let changes = after.flows.saturating_sub(before.flows) + (after.expired - before.expired);
+    changes > hundredth(dataplane)
+}
+
+fn hundredth(dataplane: &Dataplane) -> u64 {
+    u64::from(dataplane.maps().flows.capacity()) / 100
+}
+
+/// One pass over both flow tables, at the time that `clock` tells.
+pub fn sweep_once(
+    dataplane: &Dataplane,
+    clock: impl Fn() -> u32,
+    stats: &mut SweepStats,
+) -> io::Result<()> {
+    let started = Instant::now();
+    let mut timeouts = dataplane.maps().config.only()?.timeouts;
+    if timeouts == Timeouts::default() {
+        // The configuration is not written yet, and every flow would look idle.
+        return Ok(());
+    }
+    if is_crowded(dataplane, stats) {
+        // A closed flow only waits for stragglers; new connections need its room more.
+        timeouts.closed = timeouts.closed.min(timeouts.reset);
+    }
+
+    let word = dataplane.runtime().epoch();
+    let previous = word.load(Ordering::Relaxed).to_le_bytes()[0];
+    let epoch = previous.checked_add(1).unwrap_or(1);
+    word.store(epoch.into(), Ordering::SeqCst);
+
+    let mut pass = Pass { dataplane, timeouts, now: 0, expired: 0 };
+    stats.pending = pass.sweep(FlowTable::Pending, &clock)?;
+    stats.flows = pass.sweep(FlowTable::Confirmed, &clock)?;
+    dataplane.hints().clear_except([previous, epoch]);
+
+    stats.expired += pass.expired;
+    stats.passes += 1;
+    stats.last_pass = started.elapsed();
+    Ok(())
+}
+
+struct Pass<'a> {
+    dataplane: &'a Dataplane,
+    timeouts: Timeouts,
+    now: u32,
+    expired: u64,
+}
+
+impl<'a> Pass<'a> {
+    fn map(&self, table: FlowTable) -> &'a Map<FlowKey, Flow> {
+        match table {
+            FlowTable::Confirmed => &self.dataplane.maps().flows,
+            FlowTable::Pending => &self.dataplane.maps().pending,
+        }
+    }
+
+    /// Returns how many entries it kept.
+    fn sweep(&mut self, table: FlowTable, clock: impl Fn() -> u32) -> io::Result<u64> {
+        self.now = clock();
+        let mut kept = 0;
+        for entry in self.map(table).entries() {
+            let (key, flow) = entry?;
+            if self.is_live(&key, &flow) || !self.expire(table, &key, &flow)? {
+                self.stamp(table, &key, &flow);
+                kept += 1;
+            }
+        }
+        Ok(kept)
+    }
+
+    fn stamp(&self, table: FlowTable, key: &FlowKey, flow: &Flow) {
+        self.dataplane.hints().stamp(self.dataplane.runtime(), table, key, flow);
+    }
+
+    fn is_live(&self, key: &FlowKey, flow: &Flow) -> bool {
+        flow.state != state::MOVED
+            && tick::since(flow.seen, self.now) <= self.timeouts.of(key.protocol, flow.state)
+    }
+
+    /// Removes an idle entry and its peer, unless the peer is live. Says whether it is gone.
+    fn expire(&mut self, table: FlowTable, key: &FlowKey, flow: &Flow) -> io::Result<bool> {
+        if flow.state == state::MOVED {
+            return self.remove_if_idle(table, key);
+        }
+        let peer_key = flow.peer_key(key);
+        let peer = self.map(table).get(&peer_key)?;
+        let peer = peer.filter(|peer| peer.peer_key(&peer_key) == *key);
+        if peer.is_some_and(|peer| self.is_live(&peer_key, &peer)) {
+            return Ok(false);
+        }
+        if !self.remove_if_idle(table, key)? {
+            return Ok(false);
+        }
+        if peer.is_some() && !self.remove_if_idle(table, &peer_key)? {
+            // A packet came for the peer just now, so the flow needs both directions.
+            self.expired = self.expired.saturating_sub(1);
+            self.put_back(table, key, flow)?;
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// The kernel has no conditional delete, so this takes the entry, and puts it back if a packet
+    /// has just revived it.
+    fn remove_if_idle(&mut self, table: FlowTable, key: &FlowKey) -> io::Result<bool> {
+        // The page that named this entry may be milliseconds old.
+        match self.map(table).get(key)? {
+            Some(flow) if self.is_live(key, &flow) => return Ok(false),
+            Some(_) => {}
+            None => return Ok(true),
+        }
+        match self.map(table).take(key)? {
+            Some(flow) if self.is_live(key, &flow) => {
+                self.put_back(table, key, &flow)?;
+                return Ok(false);
+            }
+            Some(flow) if flow.state != state::MOVED => self.expired += 1,
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    fn put_back(&self, table: FlowTable, key: &FlowKey, flow: &Flow) -> io::Result<()> {
+        self.stamp(table, key, flow);
+        self.map(table).put_new(key, flow).map(drop)
+    }
+}

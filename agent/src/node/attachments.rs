@@ -1,0 +1,165 @@
+//! Which hooks each device should have, and has.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use tracing::{debug, info, warn};
+use weir_abi::names;
+
+use super::status::DeviceStatus;
+use crate::dataplane::{Attacher, Hook, Target};
+use crate::host::{Class, Link, Role, Snapshot, XdpProbe};
+
+/// What was last done for a device.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+struct Hooked {
+    wanted: Vec<Hook>,
+    attached: Vec<Hook>,
+    problems: Vec<String>,
+    outer_programs: Vec<u32>,
+    xdp_target: bool,
+}
+
+pub struct Attachments<'a> {
+    attacher: Attacher<'a>,
+    xdp: XdpProbe,
+    cgroup: PathBuf,
+    sockets_attached: bool,
+    devices: BTreeMap<u32, Hooked>,
+    repairs: u64,
+}
+
+/// In the order of attaching: nothing is translated before its replies can be.
+fn wanted_hooks(link: &Link, class: &Class) -> Vec<Hook> {
+    if class.role == Role::Unhooked {
+        return Vec::new();
+    }
+    let ethernet = link.is_ethernet();
+    let tc = [Hook::Egress { ethernet }, Hook::Ingress { ethernet }];
+    tc.into_iter().chain(class.xdp.then_some(Hook::Xdp)).collect()
+}
+
+impl<'a> Attachments<'a> {
+    pub fn new(attacher: Attacher<'a>, cgroup: PathBuf) -> Self {
+        let (xdp, devices) = (XdpProbe::open(), BTreeMap::new());
+        Self { attacher, xdp, cgroup, sockets_attached: false, devices, repairs: 0 }
+    }
+
+    /// How many hooks were found detached, and put back.
+    pub fn repairs(&self) -> u64 {
+        self.repairs
+    }
+
+    pub fn uses_filters(&self) -> bool {
+        self.attacher.uses_filters()
+    }
+
+    /// `None` for a device that has not been looked at.
+    pub fn is_xdp_target(&self, index: u32) -> Option<bool> {
+        self.devices.get(&index).map(|hooked| hooked.xdp_target)
+    }
+
+    pub fn hook_devices(
+        &mut self,
+        host: &Snapshot,
+        classes: &BTreeMap<u32, Class>,
+        audit: bool,
+    ) -> Result<()> {
+        // Uplinks first, and what loses its hooks last, so that no packet crosses none.
+        let mut links: Vec<_> = host.links().collect();
+        links.sort_by_key(|link| classes[&link.index].role);
+        for link in links {
+            let class = &classes[&link.index];
+            let wanted = wanted_hooks(link, class);
+            if audit || self.devices.get(&link.index).is_none_or(|done| done.wanted != wanted) {
+                self.hook_device(link, class, wanted)?;
+            }
+        }
+
+        let mut known: Vec<_> = self.devices.keys().copied().map(Target::Device).collect();
+        if audit {
+            known = self.attacher.targets()?;
+        }
+        for target in known {
+            if matches!(target, Target::Device(index) if !classes.contains_key(&index)) {
+                self.attacher.retain(target, &[])?;
+            }
+        }
+        self.devices.retain(|index, _| classes.contains_key(index));
+        Ok(())
+    }
+
+    fn hook_device(&mut self, link: &Link, class: &Class, wanted: Vec<Hook>) -> Result<()> {
+        let device = link.name.as_str();
+        let before = self.devices.get(&link.index).cloned();
+        let is_new = before.as_ref().is_none_or(|before| before.wanted != wanted);
+        let before = before.unwrap_or_default();
+        let mut now = Hooked { wanted, ..Hooked::default() };
+        for &hook in &now.wanted {
+            match self.attacher.ensure(link.index, hook) {
+                Ok(outcome) => {
+                    if outcome.changed && before.attached.contains(&hook) {
+                        warn!(device, program = hook.program(), "a hook was detached; repaired");
+                        self.repairs += 1;
+                    }
+                    now.attached.push(hook);
+                    now.outer_programs.extend(outcome.outer_programs);
+                }
+                // Its notification is on the way.
+                Err(_) if nix::net::if_::if_nametoindex(device) != Ok(link.index) => break,
+                Err(error) => {
+                    now.problems.push(format!("{error:#}"));
+                    now.attached.extend(before.attached.iter().filter(|was| **was == hook));
+                    break;
+                }
+            }
+        }
+        now.xdp_target = now.problems.is_empty()
+            && now.attached.contains(&Hook::Xdp)
+            && self.xdp.is_target(link.index, device);
+
+        if is_new {
+            let programs: Vec<_> = now.wanted.iter().map(|hook| hook.program()).collect();
+            self.attacher.retain(Target::Device(link.index), &programs)?;
+            let (role, reason) = (class.role.name(), class.reason);
+            if class.role == Role::Uplink {
+                info!(device, role, xdp = now.attached.contains(&Hook::Xdp), "hooked a device");
+            } else {
+                debug!(device, role, reason, "classified a device");
+            }
+        }
+        for problem in now.problems.iter().filter(|problem| !before.problems.contains(problem)) {
+            warn!(device, "cannot hook a device: {problem}");
+        }
+        if !now.outer_programs.is_empty() && now.outer_programs != before.outer_programs {
+            let programs = &now.outer_programs;
+            info!(device, ?programs, "other programs run between weir's and the wire");
+        }
+        self.devices.insert(link.index, now);
+        Ok(())
+    }
+
+    pub fn hook_sockets(&mut self) -> Result<()> {
+        let changed = self.attacher.ensure_sockets(&self.cgroup)?;
+        if !std::mem::replace(&mut self.sockets_attached, true) {
+            self.attacher.retain(Target::Cgroup, &names::program::SOCKET)?;
+            info!(cgroup = %self.cgroup.display(), "hooked the node's sockets");
+        } else if changed {
+            warn!("a socket hook was detached; repaired");
+            self.repairs += 1;
+        }
+        Ok(())
+    }
+
+    pub fn status(&self, link: &Link, class: &Class) -> DeviceStatus {
+        let hooked = self.devices.get(&link.index);
+        DeviceStatus {
+            index: link.index,
+            name: link.name.clone(),
+            role: class.role,
+            xdp: hooked.is_some_and(|hooked| hooked.attached.contains(&Hook::Xdp)),
+            problems: hooked.map(|hooked| hooked.problems.clone()).unwrap_or_default(),
+        }
+    }
+}

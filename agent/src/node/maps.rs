@@ -1,0 +1,98 @@
+//! The maps that describe the node.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use anyhow::{Context, Result};
+use weir_abi::{Address, Config, Device, LocalAddress};
+
+use super::attachments::Attachments;
+use super::facts::Facts;
+use super::map_cache::Mirror;
+use crate::dataplane::Dataplane;
+use crate::host::{Class, Snapshot, default_snat_ports, ephemeral_ports, netns_cookie};
+
+/// Each write returns whether it changed anything.
+pub struct Tables {
+    config: Mirror<u32, Config>,
+    devices: Mirror<u32, Device>,
+    addresses: Mirror<Address, LocalAddress>,
+    netns_cookie: u64,
+    snat_ports: std::ops::RangeInclusive<u16>,
+}
+
+impl Tables {
+    pub fn open(dataplane: &Dataplane) -> io::Result<Self> {
+        let maps = dataplane.maps();
+        Ok(Self {
+            config: Mirror::new(maps.config.clone())?,
+            devices: Mirror::new(maps.devices.clone())?,
+            addresses: Mirror::new(maps.addresses.clone())?,
+            netns_cookie: netns_cookie()?,
+            snat_ports: default_snat_ports(&ephemeral_ports()),
+        })
+    }
+
+    pub fn audit(&mut self) -> io::Result<u64> {
+        Ok(self.config.audit()? + self.devices.audit()? + self.addresses.audit()?)
+    }
+
+    pub fn write_config(
+        &mut self,
+        host: &Snapshot,
+        facts: &Facts<'_>,
+        given: &Config,
+    ) -> Result<bool> {
+        let mut config = Config { host_netns: self.netns_cookie, ..*given };
+        let families = config.families.iter_mut().zip(facts.node_addresses()).zip([true, false]);
+        for ((family, address), ipv4) in families {
+            family.node_address = address;
+            family.unrouted = host.default_device(ipv4).is_none().into();
+        }
+        if config.snat_port_count == 0 {
+            config.snat_first_port = *self.snat_ports.start();
+            config.snat_port_count = self.snat_ports.end() - self.snat_ports.start() + 1;
+        }
+        self.config.put(0, config).context("cannot write weir_config")
+    }
+
+    pub fn write_addresses(&mut self, local: &BTreeMap<Address, LocalAddress>) -> Result<bool> {
+        let mut changed = self.addresses.retain(|address| local.contains_key(address))?;
+        // IPVS may hold more addresses than fit, and those matter least.
+        for owned in [1, 0] {
+            for (address, entry) in local.iter().filter(|(_, entry)| entry.owned == owned) {
+                match self.addresses.put(*address, *entry) {
+                    Ok(different) => changed |= different,
+                    Err(_) if owned == 0 => break,
+                    Err(error) => return Err(error).context("cannot write weir_addresses"),
+                }
+            }
+        }
+        Ok(changed)
+    }
+
+    pub fn write_devices(
+        &mut self,
+        host: &Snapshot,
+        facts: &Facts<'_>,
+        classes: &BTreeMap<u32, Class>,
+        attachments: &Attachments<'_>,
+    ) -> Result<bool> {
+        let mut changed = false;
+        for link in host.links() {
+            let class = &classes[&link.index];
+            // Until this agent has looked at a device, the last one's finding stands.
+            let inherited = || self.devices.get(&link.index).is_some_and(|d| d.xdp_target != 0);
+            let target = attachments.is_xdp_target(link.index).unwrap_or_else(inherited);
+            let device = facts.device(link, class, class.xdp && target);
+            changed |= self.devices.put(link.index, device).context("cannot write weir_devices")?;
+        }
+        Ok(changed)
+    }
+
+    pub fn forget_devices_except(&mut self, classes: &BTreeMap<u32, Class>) -> Result<bool> {
+        self.devices
+            .retain(|index| classes.contains_key(index))
+            .context("cannot write weir_devices")
+    }
+}

@@ -1,0 +1,12 @@
+//! Reconciles weir's hooks, and the maps that describe the node, with what `host` sees.
+
+mod attachments;
+mod facts;
+mod map_cache;
+mod maps;
+mod reconciler;
+mod status;
+mod thread;
+
+pub use status::{DeviceStatus, Status};
+pub use thread::Hooks;

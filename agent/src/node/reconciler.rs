@@ -1,0 +1,171 @@
+//! One round of bringing the hooks and the node's maps in line with the node.
+
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::Ordering;
+
+use anyhow::{Context, Result};
+use tokio::sync::watch;
+use tracing::warn;
+
+use super::attachments::Attachments;
+use super::facts::Facts;
+use super::maps::Tables;
+use super::status::Status;
+use crate::dataplane::{Dataplane, find_cgroup_root, now};
+use crate::host::{Follower, classify};
+use crate::node_config::NodeSettings;
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Depth {
+    /// Acts on what netlink has announced.
+    Changes,
+    /// Works out everything again, and trusts what was done before.
+    Everything,
+    /// Also checks each hook and each entry in the kernel.
+    Audit,
+}
+
+pub struct Keeper<'a> {
+    dataplane: &'a Dataplane,
+    follower: Follower,
+    settings: NodeSettings,
+    tables: Tables,
+    attachments: Attachments<'a>,
+    status: watch::Sender<Status>,
+    /// Pins and entries of maps that something else had changed.
+    edits: u64,
+    /// How deep the next round must go at least.
+    owed: Depth,
+}
+
+impl AsFd for Keeper<'_> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.follower.as_fd()
+    }
+}
+
+impl<'a> Keeper<'a> {
+    pub fn start(
+        dataplane: &'a Dataplane,
+        settings: NodeSettings,
+        status: watch::Sender<Status>,
+    ) -> Result<Self> {
+        let cgroup = settings.cgroup_root.clone().map_or_else(find_cgroup_root, Ok)?;
+        let mut keeper = Self {
+            dataplane,
+            follower: Follower::open().context("cannot listen to netlink")?,
+            settings,
+            tables: Tables::open(dataplane).context("cannot read the node's maps")?,
+            attachments: Attachments::new(dataplane.attacher()?, cgroup),
+            status,
+            edits: 0,
+            owed: Depth::Everything,
+        };
+        keeper.round(Depth::Audit)?;
+        let policy = &keeper.settings.devices;
+        let classes = classify(keeper.follower.snapshot(), policy);
+        if !policy.xdp.is_empty() && classes.values().all(|class| !class.xdp) {
+            warn!("--xdp names no Ethernet uplink; for a bond, name the bond and not its ports");
+        }
+        Ok(keeper)
+    }
+
+    pub fn update(&mut self, settings: NodeSettings) -> Result<()> {
+        self.settings = settings;
+        self.round(Depth::Everything)
+    }
+
+    pub fn take_over(&mut self) -> Result<()> {
+        self.beat(now());
+        self.dataplane.take_over()?;
+        self.round(Depth::Audit)
+    }
+
+    pub fn round(&mut self, depth: Depth) -> Result<()> {
+        let depth = depth.max(self.owed);
+        let result = self.try_round(depth);
+        self.owed = if result.is_ok() { Depth::Changes } else { depth.max(Depth::Everything) };
+        let failure = result.as_ref().err().map(|error| format!("{error:#}"));
+        self.status.send_if_modified(|status| {
+            let changed = status.failure != failure;
+            // Before the first success the caller reports the failure, and gives up.
+            if let Some(failure) =
+                failure.as_ref().filter(|_| changed && !status.devices.is_empty())
+            {
+                warn!("cannot follow the node: {failure}");
+            }
+            status.failure = failure;
+            changed
+        });
+        result
+    }
+
+    fn try_round(&mut self, mut depth: Depth) -> Result<()> {
+        let started = now();
+        let changes = self.follower.catch_up().context("cannot read the node's devices")?;
+        if changes.paths {
+            self.dataplane.runtime().bump_generation();
+        }
+        if changes.filters && self.attachments.uses_filters() {
+            depth = Depth::Audit;
+        }
+        if depth == Depth::Audit {
+            let edits = self.dataplane.restore_pins()?
+                + self.tables.audit().context("cannot read the node's maps")?;
+            if edits > 0 {
+                warn!(edits, "something else edited or unpinned the node's maps; repairing");
+                self.edits += edits;
+            }
+        }
+        if changes.snapshot || depth > Depth::Changes {
+            self.reconcile(depth == Depth::Audit, started)?;
+        }
+        if self.dataplane.is_in_charge() {
+            self.beat(started);
+        }
+        Ok(())
+    }
+
+    /// Tells the socket programs that every pod link that existed at `time` is hooked.
+    fn beat(&self, time: u32) {
+        self.dataplane.runtime().heartbeat().store(time, Ordering::SeqCst);
+    }
+
+    fn reconcile(&mut self, audit: bool, started: u32) -> Result<()> {
+        let host = self.follower.snapshot();
+        let classes = classify(host, &self.settings.devices);
+        let facts = Facts::new(host, &self.settings.node_ips);
+        let local = facts.local_addresses(&self.settings.node_port_networks);
+
+        // A program must find its device's entry, so the maps come before the hooks.
+        let mut changed = self.tables.write_config(host, &facts, &self.settings.config)?;
+        changed |= self.tables.write_addresses(&local)?;
+        changed |= self.tables.write_devices(host, &facts, &classes, &self.attachments)?;
+        if changed {
+            self.dataplane.runtime().bump_generation();
+        }
+        if self.dataplane.is_in_charge() {
+            self.attachments.hook_devices(host, &classes, audit)?;
+            if audit {
+                self.beat(started);
+                self.attachments.hook_sockets()?;
+            }
+            if self.tables.write_devices(host, &facts, &classes, &self.attachments)? {
+                self.dataplane.runtime().bump_generation();
+            }
+        }
+        self.tables.forget_devices_except(&classes)?;
+
+        let devices = host.links().map(|link| self.attachments.status(link, &classes[&link.index]));
+        let answering = local.iter().filter(|(_, entry)| entry.node_ports != 0);
+        let status = Status {
+            devices: devices.collect(),
+            repairs: self.attachments.repairs() + self.edits,
+            node_port_addresses: answering.map(|(address, _)| IpAddr::from(*address)).collect(),
+            failure: None,
+        };
+        self.status.send_if_modified(|known| std::mem::replace(known, status) != *known);
+        Ok(())
+    }
+}

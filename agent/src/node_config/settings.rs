@@ -1,0 +1,23 @@
+//! What the node's reconciler is asked for.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+use weir_abi::Config;
+
+use crate::host::DevicePolicy;
+
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub struct NodeSettings {
+    /// `None` to find the node's own.
+    pub cgroup_root: Option<PathBuf>,
+    pub devices: DevicePolicy,
+    /// Where NodePorts answer; on every address of a family that has no network here.
+    pub node_port_networks: Vec<IpNet>,
+    /// The Node's addresses, which are preferred as sources.
+    pub node_ips: Vec<IpAddr>,
+    /// Written with what the node tells filled in: its namespace, addresses and default routes,
+    /// and the source ports if none are given.
+    pub config: Config,
+}
