@@ -1,33 +1,21 @@
 //! The kernel's connection tracking, which holds the flows that kube-proxy's rules translated.
 
+use std::net::IpAddr;
 use std::{fs, io};
 
+use netlink_bindings::conntrack::{IterableConntrackAttrs, IterableTupleAttrs, Nfgenmsg, Request};
 use weir_abi::{FlowKey, family, protocol, state};
 
+use crate::netlink::Raw;
 use crate::netlink::netfilter::{self, Family};
-use crate::netlink::{Attributes, Request, flag};
 
 // From <linux/netfilter/nfnetlink_conntrack.h>.
 const SUBSYSTEM: u8 = 1;
-const GET: u8 = 1;
 const DELETE: u8 = 2;
 const GET_STATISTICS: u8 = 5;
-const TUPLE_ORIGINAL: u16 = 1;
-const TUPLE_REPLY: u16 = 2;
-const STATUS: u16 = 3;
-const TCP_INFO: &[u16] = &[4, 1];
-const SCTP_INFO: &[u16] = &[4, 3];
-const STATE: u16 = 1;
-const ID: u16 = 12;
-const ZONE: u16 = 18;
-const FILTER: u16 = 25;
-const FILTER_ORIGINAL: u16 = 1;
+/// An entry's original tuple, ID and zone.
+const IDENTITY: [u16; 3] = [1, 12, 18];
 const FILTER_BY_PROTOCOL: u32 = 1 << 3;
-const IP: u16 = 1;
-const TRANSPORT: u16 = 2;
-const PROTOCOL: u16 = 1;
-const SOURCE_PORT: u16 = 2;
-const DESTINATION_PORT: u16 = 3;
 const SEEN_REPLY: u32 = 1 << 1;
 const ASSURED: u32 = 1 << 2;
 
@@ -40,22 +28,22 @@ pub struct Tracked<'a> {
     /// The nearest of [`weir_abi::state`].
     pub state: u8,
     family: Family,
-    message: Attributes<'a>,
+    message: IterableConntrackAttrs<'a>,
 }
 
 impl<'a> Tracked<'a> {
-    fn parse(family: Family, message: Attributes<'a>) -> Option<Self> {
-        let original = tuple(family, message.nested(TUPLE_ORIGINAL)?)?;
-        let status = u32::from_be_bytes(message.get(STATUS)?);
-        let phase = |path| message.within(path)?.get::<u8>(STATE);
+    fn parse(family: Family, message: IterableConntrackAttrs<'a>) -> Option<Self> {
+        let original = tuple(family, message.get_tuple_orig().ok()?)?;
+        let status = message.get_status().ok()?;
+        let info = message.get_protoinfo().unwrap_or_default();
         let state = match original.protocol {
-            protocol::TCP => match phase(TCP_INFO)? {
+            protocol::TCP => match info.get_protoinfo_tcp().ok()?.get_tcp_state().ok()? {
                 3 => state::ESTABLISHED,
                 4..=6 => state::HALF_CLOSED,
                 7 | 8 => state::CLOSED,
                 _ => state::OPENING,
             },
-            protocol::SCTP => match phase(SCTP_INFO)? {
+            protocol::SCTP => match info.get_protoinfo_sctp().ok()?.get_sctp_state().ok()? {
                 1 => state::CLOSED,
                 2 | 3 => state::OPENING,
                 5..=7 => state::HALF_CLOSED,
@@ -66,7 +54,7 @@ impl<'a> Tracked<'a> {
             protocol::UDP => state::OPENING,
             _ => return None,
         };
-        let translated = tuple(family, message.nested(TUPLE_REPLY)?)?.reversed(0);
+        let translated = tuple(family, message.get_tuple_reply().ok()?)?.reversed(0);
         Some(Self { original, translated, state, family, message })
     }
 
@@ -78,34 +66,34 @@ impl<'a> Tracked<'a> {
 
     /// Prepares to delete this very entry, and not a later one with its tuple.
     pub fn deletion(&self) -> Deletion {
-        let request = netfilter::request(SUBSYSTEM, DELETE, 0, self.family as u8);
-        Deletion(request.copy(self.message, &[TUPLE_ORIGINAL, ID, ZONE]))
+        let request = netfilter::request(SUBSYSTEM, DELETE, self.family);
+        Deletion(request.copy(self.message.get_buf(), &IDENTITY))
     }
 }
 
-pub struct Deletion(Request);
+pub struct Deletion(Raw);
 
 impl Deletion {
     pub fn execute(self) -> io::Result<()> {
-        match netfilter::open()?.execute(self.0) {
+        match netfilter::open()?.execute(&self.0) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             outcome => outcome,
         }
     }
 }
 
-fn tuple(family: Family, tuple: Attributes) -> Option<FlowKey> {
-    let (addresses, transport) = (tuple.nested(IP)?, tuple.nested(TRANSPORT)?);
-    let (source, destination) = match family {
-        Family::V4 => (addresses.address(1)?, addresses.address(2)?),
-        Family::V6 => (addresses.address(3)?, addresses.address(4)?),
+fn tuple(family: Family, tuple: IterableTupleAttrs<'_>) -> Option<FlowKey> {
+    let (ip, transport) = (tuple.get_tuple_ip().ok()?, tuple.get_tuple_proto().ok()?);
+    let [source, destination] = match family {
+        Family::V4 => [ip.get_ip_v4_src().ok()?, ip.get_ip_v4_dst().ok()?].map(IpAddr::V4),
+        Family::V6 => [ip.get_ip_v6_src().ok()?, ip.get_ip_v6_dst().ok()?].map(IpAddr::V6),
     };
     Some(FlowKey {
         source: source.into(),
         destination: destination.into(),
-        source_port: u16::from_be_bytes(transport.get(SOURCE_PORT)?),
-        destination_port: u16::from_be_bytes(transport.get(DESTINATION_PORT)?),
-        protocol: transport.get(PROTOCOL)?,
+        source_port: transport.get_proto_src_port().ok()?,
+        destination_port: transport.get_proto_dst_port().ok()?,
+        protocol: transport.get_proto_num().ok()?,
         family: family::of(source),
         ..FlowKey::default()
     })
@@ -113,7 +101,7 @@ fn tuple(family: Family, tuple: Attributes) -> Option<FlowKey> {
 
 /// Has the kernel load conntrack's modules, by asking it something.
 pub fn load() -> io::Result<()> {
-    netfilter::open()?.execute(netfilter::request(SUBSYSTEM, GET_STATISTICS, 0, Family::V4 as u8))
+    netfilter::open()?.execute(&netfilter::request(SUBSYSTEM, GET_STATISTICS, Family::V4))
 }
 
 /// Shows `visit` the flows of one protocol, or of all three.
@@ -124,16 +112,14 @@ pub fn each_flow(protocol: Option<u8>, mut visit: impl FnMut(&Tracked)) -> io::R
         return Ok(());
     }
     for family in Family::ALL {
-        let mut dump = netfilter::request(SUBSYSTEM, GET, flag::DUMP, family as u8);
+        let header = Nfgenmsg { nfgen_family: family as u8, ..Nfgenmsg::new() };
+        let mut dump = Request::new().op_get_dump(&header);
         if let Some(protocol) = protocol {
-            dump = dump
-                .nested(TUPLE_ORIGINAL, |it| {
-                    it.nested(TRANSPORT, |it| it.value(PROTOCOL, &protocol))
-                })
-                .nested(FILTER, |it| it.value(FILTER_ORIGINAL, &FILTER_BY_PROTOCOL));
+            dump.encode().nested_tuple_orig().nested_tuple_proto().push_proto_num(protocol);
+            dump.encode().nested_filter().push_orig_flags(FILTER_BY_PROTOCOL);
         }
-        netfilter::open()?.exchange(dump, |message| {
-            if let Some(flow) = Tracked::parse(family, netfilter::attributes(message)) {
+        netfilter::open()?.ask(&dump, |(_, entry)| {
+            if let Some(flow) = Tracked::parse(family, entry) {
                 visit(&flow);
             }
         })?;

@@ -10,15 +10,14 @@ use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
-use bytemuck::{Pod, Zeroable};
+use netlink_bindings::inet_diag::{ReqV2, Request, Sockid};
+use netlink_bindings::utils::{find_attr, parse_i32};
 use nix::sched::{CloneFlags, setns};
-use nix::sys::socket::SockProtocol;
 use weir_abi::{MemberKey, SocketKey, protocol, socket_direction};
 
 use crate::dataplane::Maps;
-use crate::netlink::{Request, Socket, flag};
+use crate::netlink::{Raw, Socket, errno};
 
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const SOCK_DESTROY: u16 = 21;
 const IPV4: u8 = 2;
 const IPV6: u8 = 10;
@@ -28,47 +27,13 @@ const NETNSA_FD: u16 = 3;
 /// Where container runtimes keep their pods' network namespaces.
 const NAMESPACE_DIRECTORIES: [&str; 2] = ["/run/netns", "/run/docker/netns"];
 
-/// `struct inet_diag_sockid`.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct SocketId {
-    source_port: u16,
-    destination_port: u16,
-    source: [u8; 16],
-    destination: [u8; 16],
-    ifindex: u32,
-    cookie: [u32; 2],
-}
-
-/// `struct inet_diag_req_v2`.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Query {
-    family: u8,
-    protocol: u8,
-    unused: [u8; 2],
-    states: u32,
-    id: SocketId,
-}
-
-/// The start of `struct inet_diag_msg`.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Answer {
-    unused: [u8; 4],
-    id: SocketId,
-}
-
-impl SocketId {
-    /// The key that the socket has in `weir_sockets` if weir chose its peer.
-    fn key(&self, family: u8) -> SocketKey {
-        let [a, b, c, d, ..] = self.destination;
-        let peer: IpAddr =
-            if family == IPV4 { [a, b, c, d].into() } else { self.destination.into() };
-        let cookie = u64::from(self.cookie[1]) << 32 | u64::from(self.cookie[0]);
-        let port = u16::from_be(self.destination_port);
-        SocketKey::new(cookie, peer.into(), port, socket_direction::RECEIVE)
-    }
+/// The key that a socket has in `weir_sockets` if weir chose its peer.
+fn key(id: &Sockid, family: u8) -> SocketKey {
+    let [a, b, c, d, ..] = id.dst;
+    let peer: IpAddr = if family == IPV4 { [a, b, c, d].into() } else { id.dst.into() };
+    let [low, high]: [u32; 2] = bytemuck::cast(id.cookie);
+    let cookie = u64::from(high) << 32 | u64::from(low);
+    SocketKey::new(cookie, peer.into(), id.dport(), socket_direction::RECEIVE)
 }
 
 #[derive(Default)]
@@ -108,21 +73,21 @@ impl StaleSockets {
 
 /// Closes the wanted sockets of the calling thread's namespace, and strikes them off.
 fn destroy(wanted: &mut HashSet<SocketKey>) -> io::Result<u64> {
-    let mut socket = Socket::open(SockProtocol::NetlinkSockDiag)?;
+    let mut socket = Socket::open(libc::NETLINK_SOCK_DIAG)?;
     let mut closed = 0;
     for family in [IPV4, IPV6] {
-        let query = Query { family, protocol: protocol::UDP, states: CONNECTED, ..Query::zeroed() };
+        let query = ReqV2 { family, protocol: protocol::UDP, states: CONNECTED, ..ReqV2::new() };
         let mut found = Vec::new();
-        socket.exchange(Request::new(SOCK_DIAG_BY_FAMILY, flag::DUMP, &query), |message| {
-            let id = message.split::<Answer>().map(|(answer, _)| answer.id);
-            found.extend(id.filter(|id| wanted.remove(&id.key(family))));
+        socket.ask(&Request::new().op_udp_diag_dump(&query), |(answer, _)| {
+            found.extend(Some(answer.sockid).filter(|id| wanted.remove(&key(id, family))));
         })?;
-        for id in found {
-            match socket.execute(Request::new(SOCK_DESTROY, 0, &Query { id, ..query })) {
+        for sockid in found {
+            let one = ReqV2 { sockid, ..query };
+            let request = Raw::new(libc::NETLINK_SOCK_DIAG, SOCK_DESTROY, 0, one.as_slice());
+            match socket.execute(&request) {
                 Ok(()) => closed += 1,
                 // Its owner was quicker.
-                Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESTALE)) => {
-                }
+                Err(error) if matches!(errno(&error), Some(libc::ENOENT | libc::ESTALE)) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -132,7 +97,7 @@ fn destroy(wanted: &mut HashSet<SocketKey>) -> io::Result<u64> {
 
 /// Needs `CAP_SYS_ADMIN` and the runtime's namespaces in view; without them it finds nothing.
 fn destroy_in_pods(wanted: &mut HashSet<SocketKey>) -> io::Result<u64> {
-    let mut node = Socket::open(SockProtocol::NetlinkRoute)?;
+    let mut node = Socket::open(libc::NETLINK_ROUTE)?;
     let listings = NAMESPACE_DIRECTORIES.iter().filter_map(|path| std::fs::read_dir(path).ok());
     let mut closed = 0;
     for entry in listings.flatten().flatten() {
@@ -149,10 +114,12 @@ fn destroy_in_pods(wanted: &mut HashSet<SocketKey>) -> io::Result<u64> {
 
 /// The node has an ID for a namespace only if a device connects the two, or once did.
 fn is_linked(node: &mut Socket, namespace: &File) -> bool {
-    let request = Request::new(libc::RTM_GETNSID, 0, &0_u8);
+    let header = [0; 4];
+    let request = Raw::new(libc::NETLINK_ROUTE, libc::RTM_GETNSID, 0, &header)
+        .attribute(NETNSA_FD, &namespace.as_raw_fd().to_ne_bytes());
     let mut id = None;
-    let asked = node.exchange(request.value(NETNSA_FD, &namespace.as_raw_fd()), |message| {
-        id = message.split::<u8>().and_then(|(_, attributes)| attributes.get::<i32>(NETNSA_NSID));
+    let asked = node.ask(&request, |answer| {
+        id = answer.get(header.len()..).and_then(|it| parse_i32(find_attr(it, NETNSA_NSID)?));
     });
     asked.is_ok() && id.is_some_and(|id| id >= 0)
 }

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use nix::sys::socket::SockProtocol;
+use netlink_bindings::traits::NetlinkRequest;
 
 use super::snapshot::Snapshot;
 use super::wire::{self, NeighbourKey};
-use crate::netlink::{Message, Request, Socket, flag};
+use crate::netlink::{Message, Socket, flag};
 
 const RTM_NEWNEXTHOP: u16 = 104;
 const RTM_DELNEXTHOP: u16 = 105;
@@ -133,7 +133,7 @@ impl State {
     }
 
     /// Returns whether the dump was undisturbed.
-    fn dump(&mut self, socket: &mut Socket, request: Request) -> io::Result<bool> {
+    fn dump(&mut self, socket: &mut Socket, request: &impl NetlinkRequest) -> io::Result<bool> {
         socket.exchange(request, |message| {
             self.apply(message, &mut Changes::default());
         })
@@ -143,15 +143,15 @@ impl State {
         let (mut state, mut whole) = (Self::default(), false);
         for _ in 0..DUMP_ATTEMPTS {
             state = Self::default();
-            whole = state.dump(socket, wire::dump_links())?
-                && state.dump(socket, wire::dump_addresses())?;
+            whole = state.dump(socket, &wire::dump_links())?
+                && state.dump(socket, &wire::dump_addresses())?;
             if whole {
                 break;
             }
         }
         // Routes and neighbours never stand still on a busy node; their notifications catch up.
-        state.dump(socket, wire::dump_routes())?;
-        state.dump(socket, wire::dump_neighbours())?;
+        state.dump(socket, &wire::dump_routes())?;
+        state.dump(socket, &wire::dump_neighbours())?;
         Ok((state, whole))
     }
 }
@@ -159,7 +159,7 @@ impl State {
 impl Snapshot {
     /// Reads the calling thread's network namespace.
     pub fn read() -> io::Result<Self> {
-        Ok(State::read(&mut Socket::open(SockProtocol::NetlinkRoute)?)?.0.snapshot)
+        Ok(State::read(&mut Socket::open(libc::NETLINK_ROUTE)?)?.0.snapshot)
     }
 }
 
@@ -180,9 +180,9 @@ impl AsFd for Follower {
 impl Follower {
     /// The first [`Self::catch_up`] fills the snapshot.
     pub fn open() -> io::Result<Self> {
-        let events = Socket::open(SockProtocol::NetlinkRoute)?;
+        let events = Socket::open(libc::NETLINK_ROUTE)?;
         events.subscribe(&GROUPS, QUEUE)?;
-        let requests = Socket::open(SockProtocol::NetlinkRoute)?;
+        let requests = Socket::open(libc::NETLINK_ROUTE)?;
         Ok(Self { events, requests, state: State::default(), behind: true })
     }
 
@@ -221,7 +221,7 @@ impl Follower {
         if std::mem::take(&mut self.state.routes_in_doubt) {
             self.state.snapshot.clear_routes();
             self.state.multipath.clear();
-            let dumped = self.state.dump(&mut self.requests, wire::dump_routes());
+            let dumped = self.state.dump(&mut self.requests, &wire::dump_routes());
             self.behind = dumped.is_err();
             dumped?;
             changes.note(true);

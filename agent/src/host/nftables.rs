@@ -3,32 +3,14 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use crate::netlink::netfilter::{self, Family};
-use crate::netlink::{Attributes, Request, flag};
+use netlink_bindings::nftables::{
+    ExprOps, IterableRuleAttrs, Nfgenmsg, Registers, Request, VerdictCode,
+};
 
-// From <linux/netfilter/nf_tables.h>.
-pub const SUBSYSTEM: u8 = 10;
-pub const CHAIN_NAME: u16 = 3;
-pub const RULE_CHAIN: u16 = 2;
-pub const RULE_HANDLE: u16 = 3;
-const GET_TABLE: u8 = 1;
-const GET_CHAIN: u8 = 4;
-const GET_RULE: u8 = 7;
-/// The same for a table, a chain and a rule.
-const TABLE: u16 = 1;
-const CHAIN_HOOK: u16 = 4;
-const HOOK_NUMBER: u16 = 1;
-const CHAIN_POLICY: u16 = 5;
-const RULE_EXPRESSIONS: u16 = 4;
-const EXPRESSION_NAME: u16 = 1;
-const EXPRESSION_DATA: u16 = 2;
-const IMMEDIATE_VERDICT: &[u16] = &[2, 2];
-const VERDICT_CODE: u16 = 1;
-const VERDICT_CHAIN: u16 = 2;
-const TARGET_NAME: u16 = 1;
-const LOOKUP_RESULT: u16 = 3;
-const VERDICT_REGISTER: u32 = 0;
-const DROP: u32 = 0;
+use crate::netlink::netfilter::{self, Family};
+use crate::netlink::{errno, text};
+
+const DROP: u32 = VerdictCode::Drop as u32;
 const BOTH_FAMILIES: u8 = 1;
 
 pub const PREROUTING: u32 = 0;
@@ -94,10 +76,9 @@ impl Table {
         for family in [None, Some(Family::V4), Some(Family::V6)] {
             all.extend(undisturbed(|| {
                 let mut tables = Vec::new();
-                let dump = request(GET_TABLE, flag::DUMP, family);
-                let whole = netfilter::open()?.exchange(dump, |message| {
-                    let name = netfilter::attributes(message).text(TABLE);
-                    tables.extend(name.map(|name| Self { family, name }));
+                let dump = Request::new().op_gettable_dump(&header(family));
+                let whole = netfilter::open()?.ask(&dump, |(_, table)| {
+                    tables.extend(table.get_name().map(|name| Self { family, name: text(name) }));
                 })?;
                 Ok(whole.then_some(tables))
             })?);
@@ -110,8 +91,9 @@ impl Table {
         format!("{} {}", self.family.map_or("inet", Family::name), self.name)
     }
 
-    pub fn request(&self, command: u8, flags: u16) -> Request {
-        request(command, flags, self.family).text(TABLE, &self.name)
+    /// What begins a request about it.
+    pub fn header(&self) -> Nfgenmsg {
+        header(self.family)
     }
 
     /// Sorted by name. None if there is no such table, or no nftables in this kernel.
@@ -121,23 +103,23 @@ impl Table {
 
     fn read_chains(&self) -> io::Result<Option<Vec<Chain>>> {
         let (mut socket, mut chains) = (netfilter::open()?, BTreeMap::new());
-        let mut whole = socket.exchange(self.request(GET_CHAIN, flag::DUMP), |message| {
-            let chain = netfilter::attributes(message);
-            if chain.text(TABLE).is_some_and(|table| table == self.name)
-                && let Some(name) = chain.text(CHAIN_NAME)
+        let dump = Request::new().op_getchain_dump(&self.header());
+        let mut whole = socket.ask(&dump, |(_, chain)| {
+            if chain.get_table().is_ok_and(|table| table.to_bytes() == self.name.as_bytes())
+                && let Ok(name) = chain.get_name().map(text)
             {
-                let hook = chain.nested(CHAIN_HOOK).and_then(|hook| number(hook, HOOK_NUMBER));
-                let drops_by_default = number(chain, CHAIN_POLICY) == Some(DROP);
+                let hook = chain.get_hook().and_then(|hook| hook.get_num()).ok();
+                let drops_by_default = chain.get_policy() == Ok(DROP);
                 chains.insert(name.clone(), Chain { name, hook, drops_by_default, rules: vec![] });
             }
         })?;
         if !chains.is_empty() {
-            whole &= socket.exchange(self.request(GET_RULE, flag::DUMP), |message| {
-                let rule = netfilter::attributes(message);
-                let chain = rule.text(RULE_CHAIN).and_then(|name| chains.get_mut(&name));
-                if let (Some(chain), Some(handle)) = (chain, rule.get(RULE_HANDLE)) {
-                    let target = target(rule).unwrap_or(Target::Other);
-                    chain.rules.push(Rule { id: u64::from_be_bytes(handle), target });
+            let mut dump = Request::new().op_getrule_dump(&self.header());
+            dump.encode().push_table_bytes(self.name.as_bytes());
+            whole &= socket.ask(&dump, |(_, rule)| {
+                let chain = rule.get_chain().ok().and_then(|name| chains.get_mut(&text(name)));
+                if let (Some(chain), Ok(id)) = (chain, rule.get_handle()) {
+                    chain.rules.push(Rule { id, target: target(rule).unwrap_or(Target::Other) });
                 }
             })?;
         }
@@ -145,8 +127,8 @@ impl Table {
     }
 }
 
-fn request(command: u8, flags: u16, family: Option<Family>) -> Request {
-    netfilter::request(SUBSYSTEM, command, flags, family.map_or(BOTH_FAMILIES, |one| one as u8))
+fn header(family: Option<Family>) -> Nfgenmsg {
+    Nfgenmsg { nfgen_family: family.map_or(BOTH_FAMILIES, |one| one as u8), ..Nfgenmsg::new() }
 }
 
 /// Repeats a read that gives `None` because the rules changed meanwhile.
@@ -156,29 +138,25 @@ fn undisturbed<T>(read: impl Fn() -> io::Result<Option<Vec<T>>>) -> io::Result<V
         match read() {
             Ok(None) => {}
             Ok(Some(items)) => return Ok(items),
-            Err(error) if absent.contains(&error.raw_os_error()) => return Ok(Vec::new()),
+            Err(error) if absent.contains(&errno(&error)) => return Ok(Vec::new()),
             Err(error) => return Err(error),
         }
     }
     Err(io::Error::other("another program keeps changing the rules"))
 }
 
-fn number(attributes: Attributes, kind: u16) -> Option<u32> {
-    attributes.get(kind).map(u32::from_be_bytes)
-}
-
-fn target(rule: Attributes) -> Option<Target> {
-    let last = Attributes(rule.nested(RULE_EXPRESSIONS)?.all().last()?.1);
-    let data = last.nested(EXPRESSION_DATA)?;
-    match last.text(EXPRESSION_NAME)?.as_str() {
-        "immediate" => {
-            let verdict = data.within(IMMEDIATE_VERDICT)?;
-            let denial = (number(verdict, VERDICT_CODE)? == DROP).then_some(Target::Deny);
-            denial.or_else(|| verdict.text(VERDICT_CHAIN).map(Target::Chain))
+fn target(rule: IterableRuleAttrs<'_>) -> Option<Target> {
+    match rule.get_expressions().ok()?.get_elem().last()?.get_data().ok()? {
+        ExprOps::Immediate(immediate) => {
+            let verdict = immediate.get_data().and_then(|data| data.get_verdict()).ok()?;
+            let denial = (verdict.get_code() == Ok(DROP)).then_some(Target::Deny);
+            denial.or_else(|| verdict.get_chain().ok().map(text).map(Target::Chain))
         }
-        "target" => (data.text(TARGET_NAME)? == "REJECT").then_some(Target::Deny),
-        "lookup" => (number(data, LOOKUP_RESULT)? == VERDICT_REGISTER).then_some(Target::Map),
-        "reject" => Some(Target::Deny),
+        ExprOps::Target(target) => (target.get_name() == Ok(c"REJECT")).then_some(Target::Deny),
+        ExprOps::Lookup(lookup) => {
+            (lookup.get_dreg() == Ok(Registers::RegVerdict as u32)).then_some(Target::Map)
+        }
+        ExprOps::Reject(_) => Some(Target::Deny),
         _ => None,
     }
 }

@@ -1,140 +1,84 @@
-//! Decodes rtnetlink's messages.
+//! Turns rtnetlink's messages into the snapshot's types.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use bytemuck::{Pod, Zeroable};
 use ipnet::IpNet;
+use netlink_bindings::traits::NetlinkRequest;
+use netlink_bindings::utils::{find_attr, nla_align_up};
+use netlink_bindings::{rt_addr, rt_link, rt_neigh, rt_route};
 
 use super::snapshot::{HostAddress, Link, Route};
-use crate::netlink::{Attributes, Message, Request, after, flag, read};
+use crate::netlink::{Message, text};
 
 const IPV4: u8 = 2;
 const IPV6: u8 = 10;
-const IFLA_XDP_PROG_ID: u16 = 4;
-const IFA_FLAGS: u16 = 8;
 const RTA_VIA: u16 = 18;
 const RTNH_F_DEAD: u8 = 1;
 const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
 
-/// `struct ifinfomsg`.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct LinkHeader {
-    family: u8,
-    padding: u8,
-    hardware: u16,
-    index: u32,
-    flags: i32,
-    change: u32,
+pub fn dump_links() -> impl NetlinkRequest {
+    let mut request = rt_link::Request::new().op_getlink_dump(&rt_link::Ifinfomsg::new());
+    request.encode().push_ext_mask(RTEXT_FILTER_SKIP_STATS);
+    request
 }
 
-/// `struct ifaddrmsg`.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct AddressHeader {
-    family: u8,
-    prefix_length: u8,
-    flags: u8,
-    scope: u8,
-    index: u32,
+pub fn dump_addresses() -> impl NetlinkRequest {
+    rt_addr::Request::new().op_getaddr_dump(&rt_addr::Ifaddrmsg::new())
 }
 
-/// `struct rtmsg`.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct RouteHeader {
-    family: u8,
-    prefix_length: u8,
-    source_length: u8,
-    tos: u8,
-    table: u8,
-    protocol: u8,
-    scope: u8,
-    kind: u8,
-    flags: u32,
+pub fn dump_routes() -> impl NetlinkRequest {
+    rt_route::Request::new().op_getroute_dump(&rt_route::Rtmsg::new())
 }
 
-/// `struct rtnexthop`.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct NextHopHeader {
-    length: u16,
-    flags: u8,
-    weight: u8,
-    index: u32,
-}
-
-/// `struct ndmsg`.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct NeighbourHeader {
-    family: u8,
-    padding: [u8; 3],
-    index: u32,
-    state: u16,
-    flags: u8,
-    kind: u8,
-}
-
-pub fn dump_links() -> Request {
-    Request::new(libc::RTM_GETLINK, flag::DUMP, &LinkHeader::zeroed())
-        .value(libc::IFLA_EXT_MASK, &RTEXT_FILTER_SKIP_STATS)
-}
-
-pub fn dump_addresses() -> Request {
-    Request::new(libc::RTM_GETADDR, flag::DUMP, &AddressHeader::zeroed())
-}
-
-pub fn dump_routes() -> Request {
-    Request::new(libc::RTM_GETROUTE, flag::DUMP, &RouteHeader::zeroed())
-}
-
-pub fn dump_neighbours() -> Request {
-    Request::new(libc::RTM_GETNEIGH, flag::DUMP, &NeighbourHeader::zeroed())
+pub fn dump_neighbours() -> impl NetlinkRequest {
+    rt_neigh::Request::new().op_getneigh_dump(&rt_neigh::Ndmsg::new())
 }
 
 pub fn link(message: Message<'_>) -> Option<Link> {
-    let (header, attributes) = message.split::<LinkHeader>()?;
+    let (header, link) = rt_link::OpGetlinkDump::decode_reply(message.payload);
     // A bridge reports on its ports under a family of its own, and even "deletes" them.
-    if header.family != 0 {
+    if header.ifi_family != 0 {
         return None;
     }
-    let info = attributes.nested(libc::IFLA_LINKINFO).unwrap_or_default();
-    let xdp = attributes.nested(libc::IFLA_XDP).unwrap_or_default();
+    let flags = header.ifi_flags.cast_signed();
     Some(Link {
-        index: header.index,
-        name: attributes.text(libc::IFLA_IFNAME)?,
-        kind: info.text(libc::IFLA_INFO_KIND).unwrap_or_default(),
-        hardware: header.hardware,
-        up: header.flags & libc::IFF_UP != 0,
-        carrier: header.flags & libc::IFF_LOWER_UP != 0,
-        mtu: attributes.get(libc::IFLA_MTU).unwrap_or(0),
-        link_address: attributes.get(libc::IFLA_ADDRESS).unwrap_or_default(),
-        master: attributes.get(libc::IFLA_MASTER).filter(|master| *master != 0),
-        parent: attributes.get(libc::IFLA_LINK).filter(|parent| *parent != 0),
-        peer_netns: attributes.get(libc::IFLA_LINK_NETNSID),
-        xdp_program: xdp.get(IFLA_XDP_PROG_ID),
+        index: header.ifi_index.cast_unsigned(),
+        name: text(link.get_ifname().ok()?),
+        kind: link.get_linkinfo().and_then(|info| info.get_kind()).map(text).unwrap_or_default(),
+        hardware: header.ifi_type,
+        up: flags & libc::IFF_UP != 0,
+        carrier: flags & libc::IFF_LOWER_UP != 0,
+        mtu: link.get_mtu().unwrap_or(0),
+        link_address: link.get_address().ok().and_then(ethernet).unwrap_or_default(),
+        master: link.get_master().ok().filter(|master| *master != 0),
+        parent: link.get_link().ok().filter(|parent| *parent != 0),
+        peer_netns: link.get_link_netnsid().ok(),
+        xdp_program: link.get_xdp().and_then(|xdp| xdp.get_prog_id()).ok(),
     })
+}
+
+fn ethernet(link_address: &[u8]) -> Option<[u8; 6]> {
+    link_address.try_into().ok()
 }
 
 /// With its device's index.
 pub fn address(message: Message<'_>) -> Option<(u32, HostAddress)> {
-    let (header, attributes) = message.split::<AddressHeader>()?;
-    if !matches!(header.family, IPV4 | IPV6) {
+    let (header, attributes) = rt_addr::OpGetaddrDump::decode_reply(message.payload);
+    if !matches!(header.ifa_family, IPV4 | IPV6) {
         return None;
     }
     // On a point-to-point link, the other attribute is the peer's address.
-    let ip = attributes.address(libc::IFA_LOCAL).or(attributes.address(libc::IFA_ADDRESS))?;
-    let flags = attributes.get::<u32>(IFA_FLAGS).unwrap_or(header.flags.into());
+    let ip = attributes.get_local().or_else(|_| attributes.get_address()).ok()?;
+    let flags = attributes.get_flags().unwrap_or(header.ifa_flags.into());
     let unusable = libc::IFA_F_DEPRECATED | libc::IFA_F_TENTATIVE | libc::IFA_F_DADFAILED;
     let address = HostAddress {
-        network: IpNet::new(ip, header.prefix_length).ok()?,
-        global: header.scope < libc::RT_SCOPE_LINK,
+        network: IpNet::new(ip, header.ifa_prefixlen).ok()?,
+        global: header.ifa_scope < libc::RT_SCOPE_LINK,
         // For IPv6 the same bit marks a temporary address, which is as poor a choice.
         secondary: flags & libc::IFA_F_SECONDARY != 0,
         preferred: flags & unusable == 0,
     };
-    Some((header.index, address))
+    Some((header.ifa_index, address))
 }
 
 #[derive(Clone, Copy)]
@@ -145,46 +89,65 @@ pub struct NextHop {
     pub dead: bool,
 }
 
-pub fn route(message: Message<'_>) -> Option<(Route, Vec<NextHop>)> {
-    let (header, attributes) = message.split::<RouteHeader>()?;
-    let unspecified: IpAddr = match header.family {
-        IPV4 => Ipv4Addr::UNSPECIFIED.into(),
-        IPV6 => Ipv6Addr::UNSPECIFIED.into(),
-        _ => return None,
-    };
-    if header.flags & libc::RTM_F_CLONED != 0 {
-        return None;
-    }
-    let destination = attributes.address(libc::RTA_DST).unwrap_or(unspecified);
-    let route = Route {
-        prefix_length: header.prefix_length,
-        destination,
-        table: attributes.get(libc::RTA_TABLE).unwrap_or(header.table.into()),
-        metric: attributes.get(libc::RTA_PRIORITY).unwrap_or(0),
-        tos: header.tos,
-        local: header.kind == libc::RTN_LOCAL,
-    };
-    if !matches!(header.kind, libc::RTN_UNICAST | libc::RTN_LOCAL) {
-        return Some((route, Vec::new()));
+impl NextHop {
+    fn new(index: u32, flags: u8, attributes: &[u8]) -> Self {
+        let has = |kind| find_attr(attributes, kind).is_some();
+        let gateway = has(libc::RTA_GATEWAY) || has(RTA_VIA);
+        Self { index, gateway, dead: flags & RTNH_F_DEAD != 0 }
     }
 
-    let has_gateway =
-        |hop: Attributes<'_>| hop.bytes(libc::RTA_GATEWAY).or(hop.bytes(RTA_VIA)).is_some();
-    let single = attributes.get(libc::RTA_OIF).map(|index| NextHop {
-        index,
-        gateway: has_gateway(attributes),
-        dead: false,
-    });
-    let mut hops = Vec::from_iter(single);
-    let mut rest = attributes.bytes(libc::RTA_MULTIPATH).unwrap_or_default();
-    while let Some(hop) = read::<NextHopHeader>(rest)
-        && let Some(details) = rest.get(size_of::<NextHopHeader>()..hop.length.into())
-    {
-        let (gateway, dead) = (has_gateway(Attributes(details)), hop.flags & RTNH_F_DEAD != 0);
-        hops.push(NextHop { index: hop.index, gateway, dead });
-        rest = after(rest, hop.length.into());
+    /// Reads a run of `struct rtnexthop`, which the bindings leave as bytes.
+    fn all_in(mut multipath: &[u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let header @ [low, high, flags, _, index @ ..] = *multipath.first_chunk::<8>()?;
+            let length = u16::from_ne_bytes([low, high]).into();
+            let attributes = multipath.get(header.len()..length)?;
+            multipath = multipath.get(nla_align_up(length)..).unwrap_or_default();
+            Some(Self::new(u32::from_ne_bytes(index), flags, attributes))
+        })
+    }
+}
+
+pub fn route(message: Message<'_>) -> Option<(Route, Vec<NextHop>)> {
+    use rt_route::RouteAttrs::{Dst, Multipath, Oif, Priority, Table};
+
+    let (header, attributes) = rt_route::OpGetrouteDump::decode_reply(message.payload);
+    let destination = unspecified(header.rtm_family)?;
+    if header.rtm_flags & libc::RTM_F_CLONED != 0 {
+        return None;
+    }
+    let mut route = Route {
+        prefix_length: header.rtm_dst_len,
+        destination,
+        table: header.rtm_table.into(),
+        metric: 0,
+        tos: header.rtm_tos,
+        local: header.rtm_type == libc::RTN_LOCAL,
+    };
+    let mut hops = Vec::new();
+    for attribute in attributes.flatten() {
+        match attribute {
+            Dst(destination) => route.destination = destination,
+            Table(table) => route.table = table,
+            Priority(metric) => route.metric = metric,
+            Oif(index) => hops.push(NextHop::new(index, 0, attributes.get_buf())),
+            Multipath(multipath) => hops.extend(NextHop::all_in(multipath)),
+            _ => {}
+        }
+    }
+    if !matches!(header.rtm_type, libc::RTN_UNICAST | libc::RTN_LOCAL) {
+        hops.clear();
     }
     Some((route, hops))
+}
+
+/// The zero address of IPv4 or IPv6, and `None` for any other family.
+pub fn unspecified(family: u8) -> Option<IpAddr> {
+    match family {
+        IPV4 => Some(Ipv4Addr::UNSPECIFIED.into()),
+        IPV6 => Some(Ipv6Addr::UNSPECIFIED.into()),
+        _ => None,
+    }
 }
 
 /// A neighbour by its device and address.
@@ -192,9 +155,10 @@ pub type NeighbourKey = (u32, IpAddr);
 
 /// With its link address, if it has a usable one.
 pub fn neighbour(message: Message<'_>) -> Option<(NeighbourKey, Option<[u8; 6]>)> {
-    let (header, attributes) = message.split::<NeighbourHeader>()?;
-    let address = attributes.address(libc::NDA_DST)?;
-    let usable = header.state & (libc::NUD_INCOMPLETE | libc::NUD_FAILED) == 0;
-    (matches!(header.family, IPV4 | IPV6) && !address.is_multicast())
-        .then(|| ((header.index, address), attributes.get(libc::NDA_LLADDR).filter(|_| usable)))
+    let (header, attributes) = rt_neigh::OpGetneighDump::decode_reply(message.payload);
+    let address = attributes.get_dst().ok()?;
+    let usable = header.ndm_state & (libc::NUD_INCOMPLETE | libc::NUD_FAILED) == 0;
+    let link_address = attributes.get_lladdr().ok().and_then(ethernet).filter(|_| usable);
+    (matches!(header.ndm_family, IPV4 | IPV6) && !address.is_multicast())
+        .then_some(((header.ndm_ifindex.cast_unsigned(), address), link_address))
 }

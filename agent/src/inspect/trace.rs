@@ -21,7 +21,6 @@ use super::names::protocol_name;
 use super::{Names, Selector, Tuple};
 use crate::dataplane::{Access, Maps, RuntimeWords, layout_path, now};
 use crate::model::Protocol;
-use crate::netlink;
 
 /// How long tracing outlives a reader that was killed.
 const LEASE: u32 = 3 * tick::SECOND;
@@ -127,8 +126,10 @@ impl Tracer {
         }
         let boot = Timestamp::now().checked_sub(monotonic()?)?;
         for _ in 0..BATCH {
-            let Some(event) = self.ring.next().map(|bytes| netlink::read::<TraceEvent>(&bytes))
-            else {
+            let read = |bytes: &[u8]| -> Option<TraceEvent> {
+                bytes.get(..size_of::<TraceEvent>()).map(bytemuck::pod_read_unaligned)
+            };
+            let Some(event) = self.ring.next().map(|bytes| read(&bytes)) else {
                 break;
             };
             if let Some(event) = event.filter(|it| Duration::from_nanos(it.time) >= self.started) {

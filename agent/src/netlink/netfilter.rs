@@ -2,12 +2,12 @@
 
 use std::io;
 
-use nix::sys::socket::SockProtocol;
+use netlink_bindings::nftables::{Nfgenmsg, Request};
 
-use super::socket::{Attributes, Message, Request, Socket};
+use super::raw::Raw;
+use super::socket::Socket;
 
-const BATCH_BEGIN: u16 = 16;
-const BATCH_END: u16 = 17;
+const NFTABLES: u16 = 10;
 
 /// An address family, as netfilter numbers them.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -29,23 +29,22 @@ impl Family {
 }
 
 pub fn open() -> io::Result<Socket> {
-    Socket::open(SockProtocol::NetlinkNetFilter)
+    Socket::open(libc::NETLINK_NETFILTER)
 }
 
-pub fn request(subsystem: u8, command: u8, flags: u16, family: u8) -> Request {
-    Request::new(u16::from_be_bytes([subsystem, command]), flags, &[family, 0, 0, 0])
+/// A request for which the bindings have no operation.
+pub fn request(subsystem: u8, command: u8, family: Family) -> Raw {
+    let kind = u16::from_be_bytes([subsystem, command]);
+    Raw::new(libc::NETLINK_NETFILTER, kind, 0, &[family as u8, 0, 0, 0])
 }
 
-/// What follows the header, which has four bytes in generic netlink too.
-pub fn attributes(message: Message<'_>) -> Attributes<'_> {
-    message.split::<[u8; 4]>().map(|(_, attributes)| attributes).unwrap_or_default()
-}
-
-/// Sends one or more requests, of which all take effect or none.
-pub fn transact(subsystem: u8, requests: impl Iterator<Item = Request>) -> io::Result<()> {
-    let mark = |kind| Request::new(kind, 0, &[0, 0, 0, subsystem]);
-    let batch: Vec<_> =
-        [mark(BATCH_BEGIN)].into_iter().chain(requests).chain([mark(BATCH_END)]).collect();
-    let last_request = batch.len() - 2;
-    open()?.execute_all(batch, last_request)
+/// Sends one or more requests to nftables, of which all take effect or none.
+pub fn transact(requests: impl Iterator<Item = Raw>) -> io::Result<()> {
+    let mut header = Nfgenmsg::new();
+    header.set_res_id(NFTABLES);
+    let begin = Raw::of(&Request::new().op_batch_begin_do(&header));
+    let end = Raw::of(&Request::new().op_batch_end_do(&header));
+    let batch: Vec<_> = [begin].into_iter().chain(requests).chain([end]).collect();
+    // Before Linux 6.10 the end of a batch is not acknowledged.
+    open()?.execute_all(&batch, batch.len() - 2)
 }

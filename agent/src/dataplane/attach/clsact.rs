@@ -5,13 +5,12 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use bytemuck::{Pod, Zeroable};
-use nix::sys::socket::SockProtocol;
+use netlink_bindings::tc::{OptionsMsg, Request, Tcmsg};
 
 use super::hook::{Outcome, Side};
 use crate::dataplane::object::Program;
 use crate::dataplane::pins;
-use crate::netlink::{Request, Socket, flag};
+use crate::netlink::{Socket, errno, text};
 
 /// An empty directory among a device's pins: weir added the qdisc, and may remove it.
 pub const QDISC_NOTE: &str = "own-qdisc";
@@ -22,10 +21,6 @@ const QDISC_HANDLE: u32 = 0xffff_0000;
 const QDISC_PARENT: u32 = 0xffff_fff1;
 const ALL_PROTOCOLS: u16 = 3;
 
-const TCA_BPF_FD: u16 = 6;
-const TCA_BPF_NAME: u16 = 7;
-const TCA_BPF_FLAGS: u16 = 8;
-const TCA_BPF_ID: u16 = 11;
 const TCA_BPF_FLAG_ACT_DIRECT: u32 = 1;
 
 impl Side {
@@ -37,26 +32,17 @@ impl Side {
     }
 }
 
-/// `struct tcmsg`.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Header {
-    family: u32,
-    ifindex: u32,
-    handle: u32,
-    parent: u32,
-    info: u32,
+fn header(ifindex: u32, parent: u32, handle: u32) -> Tcmsg {
+    Tcmsg { ifindex: ifindex.cast_signed(), handle, parent, ..Tcmsg::new() }
 }
 
-impl Header {
-    fn qdisc(ifindex: u32) -> Self {
-        Self { ifindex, handle: QDISC_HANDLE, parent: QDISC_PARENT, ..Self::zeroed() }
-    }
+fn qdisc_header(ifindex: u32) -> Tcmsg {
+    header(ifindex, QDISC_PARENT, QDISC_HANDLE)
+}
 
-    fn filter(ifindex: u32, side: Side, priority: u32) -> Self {
-        let info = priority << 16 | u32::from(ALL_PROTOCOLS.to_be());
-        Self { family: 0, ifindex, handle: HANDLE, parent: side.parent(), info }
-    }
+fn filter_header(ifindex: u32, side: Side, priority: u32) -> Tcmsg {
+    let info = priority << 16 | u32::from(ALL_PROTOCOLS.to_be());
+    Tcmsg { info, ..header(ifindex, side.parent(), HANDLE) }
 }
 
 struct Filter {
@@ -70,24 +56,25 @@ pub struct Clsact(Socket);
 
 impl Clsact {
     pub fn open() -> io::Result<Self> {
-        Socket::open(SockProtocol::NetlinkRoute).map(Self)
+        Socket::open(libc::NETLINK_ROUTE).map(Self)
     }
 
     /// In the order in which they run; none if the device or the qdisc is gone.
     fn filters(&mut self, ifindex: u32, side: Side) -> io::Result<Vec<Filter>> {
-        let header = Header { ifindex, parent: side.parent(), ..Header::zeroed() };
+        let dump = Request::new().op_gettfilter_dump(&header(ifindex, side.parent(), 0));
         let mut filters = Vec::new();
-        self.0.exchange(Request::new(libc::RTM_GETTFILTER, flag::DUMP, &header), |message| {
-            let Some((header, attributes)) = message.split::<Header>() else { return };
-            let is_bpf = attributes.text(libc::TCA_KIND).is_some_and(|kind| kind == "bpf");
-            let options = attributes.nested(libc::TCA_OPTIONS).filter(|_| is_bpf);
-            let name = options.and_then(|options| options.text(TCA_BPF_NAME));
+        self.0.ask(&dump, |(header, filter)| {
+            let options = match filter.get_options() {
+                Ok(OptionsMsg::Bpf(options)) => Some(options),
+                _ => None,
+            };
+            let name = options.and_then(|options| options.get_name().ok()).map(text);
             // A handle of zero heads the filters of one priority.
             if header.handle != 0 {
                 filters.push(Filter {
                     priority: header.info >> 16,
                     own_name: name.filter(|_| header.handle == HANDLE),
-                    program_id: options.and_then(|options| options.get(TCA_BPF_ID)),
+                    program_id: options.and_then(|options| options.get_id().ok()),
                 });
             }
         })?;
@@ -102,12 +89,9 @@ impl Clsact {
     /// The devices that have an `ingress` qdisc in the place of a clsact.
     pub fn ingress_qdiscs(&mut self) -> io::Result<Vec<u32>> {
         let mut devices = Vec::new();
-        let request = Request::new(libc::RTM_GETQDISC, flag::DUMP, &Header::zeroed());
-        self.0.exchange(request, |message| {
-            if let Some((header, attributes)) = message.split::<Header>()
-                && attributes.text(libc::TCA_KIND).is_some_and(|kind| kind == "ingress")
-            {
-                devices.push(header.ifindex);
+        self.0.ask(&Request::new().op_getqdisc_dump(&Tcmsg::new()), |(header, qdisc)| {
+            if qdisc.get_kind() == Ok(c"ingress") {
+                devices.push(header.ifindex.cast_unsigned());
             }
         })?;
         Ok(devices)
@@ -139,7 +123,7 @@ impl Clsact {
             return Ok(Outcome { changed, outer_programs: Vec::new() });
         };
         if changed {
-            self.write(name, program, Header::filter(ifindex, side, own.priority))
+            self.write(name, program, &filter_header(ifindex, side, own.priority))
                 .context("cannot replace its tc filter")?;
         }
         let outer = filters.iter().take_while(|filter| filter.own_name.is_none());
@@ -147,15 +131,16 @@ impl Clsact {
     }
 
     fn ensure_qdisc(&mut self, pin: &Path, ifindex: u32) -> Result<()> {
-        let mut request = |flags| {
-            let request = Request::new(libc::RTM_NEWQDISC, flags, &Header::qdisc(ifindex));
-            self.0.execute(request.text(libc::TCA_KIND, "clsact"))
+        let mut send = |request: Request<'_>| {
+            let mut request = request.op_newqdisc_do(&qdisc_header(ifindex));
+            request.encode().push_kind(c"clsact");
+            self.0.execute(&request)
         };
-        match request(flag::CREATE | flag::EXCLUSIVE) {
+        match send(Request::new().set_create().set_excl()) {
             Ok(()) => Ok(std::fs::create_dir_all(pin.with_file_name(QDISC_NOTE))?),
             // A change to nothing succeeds only if the qdisc that is there is a clsact.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                if request(0).is_err() {
+                if send(Request::new()).is_err() {
                     bail!(
                         "another owner's `ingress` qdisc is on it, which leaves no egress hook; \
                          have that owner use clsact, or run Linux 6.6 or later"
@@ -179,7 +164,7 @@ impl Clsact {
         let mut result = Ok(());
         for step in (0..0xffff).take(others.len() + 1) {
             let priority = if side == Side::Ingress { 1 + step } else { 0xffff - step };
-            result = self.write(name, program, Header::filter(ifindex, side, priority));
+            result = self.write(name, program, &filter_header(ifindex, side, priority));
             if !result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidInput) {
                 break;
             }
@@ -188,23 +173,20 @@ impl Clsact {
     }
 
     /// Adds the filter, or replaces its program with no gap.
-    fn write(&mut self, name: &str, program: &Program, header: Header) -> io::Result<()> {
-        let request = Request::new(libc::RTM_NEWTFILTER, flag::CREATE, &header)
-            .text(libc::TCA_KIND, "bpf")
-            .nested(libc::TCA_OPTIONS, |options| {
-                options
-                    .value(TCA_BPF_FD, &program.as_fd().as_raw_fd())
-                    .text(TCA_BPF_NAME, name)
-                    .value(TCA_BPF_FLAGS, &TCA_BPF_FLAG_ACT_DIRECT)
-            });
-        self.0.execute(request)
+    fn write(&mut self, name: &str, program: &Program, header: &Tcmsg) -> io::Result<()> {
+        let mut request = Request::new().set_create().op_newtfilter_do(header);
+        (request.encode().nested_options_bpf())
+            .push_fd(program.as_fd().as_raw_fd().cast_unsigned())
+            .push_name_bytes(name.as_bytes())
+            .push_flags(TCA_BPF_FLAG_ACT_DIRECT);
+        self.0.execute(&request)
     }
 
-    fn find(&mut self, ifindex: u32, name: &str) -> io::Result<Option<Header>> {
+    fn find(&mut self, ifindex: u32, name: &str) -> io::Result<Option<Tcmsg>> {
         for side in [Side::Ingress, Side::Egress] {
             let filters = self.filters(ifindex, side)?;
             if let Some(own) = filters.iter().find(|f| f.own_name.as_deref() == Some(name)) {
-                return Ok(Some(Header::filter(ifindex, side, own.priority)));
+                return Ok(Some(filter_header(ifindex, side, own.priority)));
             }
         }
         Ok(None)
@@ -217,8 +199,9 @@ impl Clsact {
     /// Whether there was such a filter.
     pub fn remove(&mut self, ifindex: u32, name: &str) -> io::Result<bool> {
         let Some(header) = self.find(ifindex, name)? else { return Ok(false) };
-        let request = Request::new(libc::RTM_DELTFILTER, 0, &header).text(libc::TCA_KIND, "bpf");
-        unless_gone(self.0.execute(request)).map(|()| true)
+        let mut request = Request::new().op_deltfilter_do(&header);
+        request.encode().push_kind(c"bpf");
+        unless_gone(self.0.execute(&request)).map(|()| true)
     }
 
     /// Leaves the qdisc if another owner has put a filter on it.
@@ -228,8 +211,9 @@ impl Clsact {
                 return Ok(());
             }
         }
-        let request = Request::new(libc::RTM_DELQDISC, 0, &Header::qdisc(ifindex));
-        unless_gone(self.0.execute(request.text(libc::TCA_KIND, "clsact")))
+        let mut request = Request::new().op_delqdisc_do(&qdisc_header(ifindex));
+        request.encode().push_kind(c"clsact");
+        unless_gone(self.0.execute(&request))
     }
 }
 
@@ -238,6 +222,6 @@ fn unless_gone(result: io::Result<()>) -> io::Result<()> {
     use io::ErrorKind::{InvalidInput, NotFound};
     result.or_else(|error| {
         let gone = matches!(error.kind(), InvalidInput | NotFound);
-        if gone || error.raw_os_error() == Some(libc::ENODEV) { Ok(()) } else { Err(error) }
+        if gone || errno(&error) == Some(libc::ENODEV) { Ok(()) } else { Err(error) }
     })
 }

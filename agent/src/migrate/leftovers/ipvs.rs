@@ -5,21 +5,21 @@ use std::io;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
+use netlink_bindings::rt_link;
+use netlink_bindings::utils::{find_attr, parse_be_u16, parse_u16};
 use nix::net::if_::if_nametoindex;
-use nix::sys::socket::SockProtocol;
 
 use super::pass::{Pass, Stage};
 use crate::migrate::frontends::addresses_of;
 use crate::netlink::netfilter::{self, Family};
-use crate::netlink::{Attributes, Request, Socket, flag};
+use crate::netlink::{Raw, Socket, errno, flag};
 
 const DEVICE: &str = "kube-ipvs0";
 
-// From <linux/genetlink.h> and <linux/ip_vs.h>.
-const CONTROLLER: u16 = 16;
-const GET_FAMILY: u8 = 3;
-const FAMILY_ID: u16 = 1;
-const FAMILY_NAME: u16 = 2;
+// From <linux/ip_vs.h>.
+const FAMILY: &[u8] = b"IPVS";
+/// `struct genlmsghdr`, which comes before an answer's attributes.
+const HEADER: usize = 4;
 const DELETE_SERVICE: u8 = 3;
 const GET_SERVICE: u8 = 4;
 const SET_DESTINATION: u8 = 6;
@@ -81,9 +81,9 @@ pub(super) fn virtual_servers(pass: &mut Pass, is_node_port: IsNodePort) -> Resu
         }
         Stage::Remove => {
             pass.step(&format!("IPVS: delete {count} virtual servers"), || {
-                servers.iter().try_for_each(|server| {
-                    ipvs.socket.execute(server.named_in(ipvs.request(DELETE_SERVICE, 0)))
-                })
+                servers
+                    .iter()
+                    .try_for_each(|server| ipvs.0.execute(&server.request(DELETE_SERVICE, 0)))
             })?;
             pass.step("IPVS: destroy the ipsets that no rule uses", destroy_sets)?;
             pass.step(&format!("IPVS: delete {DEVICE}"), delete_device)?;
@@ -92,33 +92,22 @@ pub(super) fn virtual_servers(pass: &mut Pass, is_node_port: IsNodePort) -> Resu
     Ok(true)
 }
 
-struct Ipvs {
-    socket: Socket,
-    /// The number of its generic netlink family.
-    id: u16,
-}
+struct Ipvs(Socket);
 
 /// A virtual server's attributes, as the kernel listed them.
 struct Server(Vec<u8>);
 
 impl Server {
-    fn named_in(&self, request: Request) -> Request {
+    fn request(&self, command: u8, flags: u16) -> Raw {
         let key = [SERVICE_FAMILY, SERVICE_PROTOCOL, SERVICE_ADDRESS, SERVICE_PORT];
-        request.nested(SERVICE, |it| it.copy(Attributes(&self.0), &key))
+        Raw::generic(FAMILY, command, flags).nested(SERVICE, |it| it.copy(&self.0, &key))
     }
 }
 
 impl Ipvs {
     fn find() -> io::Result<Self> {
-        let mut ipvs = Self { socket: Socket::open(SockProtocol::NetlinkGeneric)?, id: CONTROLLER };
-        let (request, mut id) = (ipvs.request(GET_FAMILY, 0).text(FAMILY_NAME, "IPVS"), None);
-        ipvs.socket
-            .exchange(request, |family| id = netfilter::attributes(family).get(FAMILY_ID))?;
-        Ok(Self { id: id.ok_or(io::ErrorKind::NotFound)?, ..ipvs })
-    }
-
-    fn request(&self, command: u8, flags: u16) -> Request {
-        Request::new(self.id, flags, &[command, 1, 0, 0])
+        let mut socket = Socket::open(libc::NETLINK_GENERIC)?;
+        socket.resolve(FAMILY).map(|_| Self(socket))
     }
 
     /// kube-proxy's virtual servers, and not those of kube-vip or keepalived.
@@ -128,12 +117,12 @@ impl Ipvs {
         is_node_port: IsNodePort,
     ) -> io::Result<Vec<Server>> {
         let mut servers = Vec::new();
-        self.socket.exchange(self.request(GET_SERVICE, flag::DUMP), |message| {
-            if let Some(server) = netfilter::attributes(message).nested(SERVICE)
+        self.0.ask(&Raw::generic(FAMILY, GET_SERVICE, flag::DUMP), |answer| {
+            if let Some(server) = attribute(answer, SERVICE)
                 && let Some((address, port, protocol)) = endpoint(server)
                 && (held.contains(&address) || is_node_port(address, port, protocol))
             {
-                servers.push(Server(server.0.to_vec()));
+                servers.push(Server(server.to_vec()));
             }
         })?;
         Ok(servers)
@@ -141,36 +130,38 @@ impl Ipvs {
 
     fn quiesce(&mut self, server: &Server) -> io::Result<()> {
         let mut backends = Vec::new();
-        let dump = server.named_in(self.request(GET_DESTINATION, flag::DUMP));
-        self.socket.exchange(dump, |message| {
-            backends.extend(netfilter::attributes(message).bytes(DESTINATION).map(<[u8]>::to_vec));
+        self.0.ask(&server.request(GET_DESTINATION, flag::DUMP), |answer| {
+            backends.extend(attribute(answer, DESTINATION).map(<[u8]>::to_vec));
         })?;
         backends.iter().try_for_each(|backend| {
-            let change =
-                server.named_in(self.request(SET_DESTINATION, 0)).nested(DESTINATION, |it| {
-                    it.copy(Attributes(backend), &DESTINATION_SETTINGS).value(WEIGHT, &0_u32)
-                });
-            self.socket.execute(change)
+            self.0.execute(&server.request(SET_DESTINATION, 0).nested(DESTINATION, |it| {
+                it.copy(backend, &DESTINATION_SETTINGS).attribute(WEIGHT, &0_u32.to_ne_bytes())
+            }))
         })
     }
 }
 
-fn endpoint(server: Attributes) -> Option<(IpAddr, u16, u8)> {
-    let address: [u8; 16] = server.get(SERVICE_ADDRESS)?;
-    let ipv4 = server.get::<u16>(SERVICE_FAMILY)? == Family::V4 as u16;
+fn attribute(answer: &[u8], kind: u16) -> Option<&[u8]> {
+    find_attr(answer.get(HEADER..)?, kind)
+}
+
+fn endpoint(server: &[u8]) -> Option<(IpAddr, u16, u8)> {
+    let address: [u8; 16] = find_attr(server, SERVICE_ADDRESS)?.try_into().ok()?;
+    let ipv4 = parse_u16(find_attr(server, SERVICE_FAMILY)?)? == Family::V4 as u16;
     let address = if ipv4 { IpAddr::from(*address.first_chunk::<4>()?) } else { address.into() };
-    let protocol = server.get::<u16>(SERVICE_PROTOCOL)?.try_into().ok()?;
-    Some((address, u16::from_be_bytes(server.get(SERVICE_PORT)?), protocol))
+    let protocol = parse_u16(find_attr(server, SERVICE_PROTOCOL)?)?.try_into().ok()?;
+    Some((address, parse_be_u16(find_attr(server, SERVICE_PORT)?)?, protocol))
 }
 
 fn destroy_sets() -> io::Result<()> {
     for mut name in SETS.iter().flat_map(|set| [format!("KUBE-{set}"), format!("KUBE-6-{set}")]) {
         name.truncate(LONGEST_SET_NAME);
-        let destroy = netfilter::request(IPSET, DESTROY_SET, 0, Family::V4 as u8)
-            .value(SET_PROTOCOL, &OLDEST_SET_PROTOCOL)
-            .text(SET_NAME, &name);
-        match netfilter::open()?.execute(destroy) {
-            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | SET_IN_USE)) => {}
+        name.push('\0');
+        let destroy = netfilter::request(IPSET, DESTROY_SET, Family::V4)
+            .attribute(SET_PROTOCOL, &[OLDEST_SET_PROTOCOL])
+            .attribute(SET_NAME, name.as_bytes());
+        match netfilter::open()?.execute(&destroy) {
+            Err(error) if matches!(errno(&error), Some(libc::ENOENT | SET_IN_USE)) => {}
             outcome => outcome?,
         }
     }
@@ -178,7 +169,7 @@ fn destroy_sets() -> io::Result<()> {
 }
 
 fn delete_device() -> io::Result<()> {
-    // The header is an empty `ifinfomsg`.
-    let delete = Request::new(libc::RTM_DELLINK, 0, &[0_u8; 16]).text(libc::IFLA_IFNAME, DEVICE);
-    Socket::open(SockProtocol::NetlinkRoute)?.execute(delete)
+    let mut delete = rt_link::Request::new().op_dellink_do(&rt_link::Ifinfomsg::new());
+    delete.encode().push_ifname_bytes(DEVICE.as_bytes());
+    Socket::open(libc::NETLINK_ROUTE)?.execute(&delete)
 }

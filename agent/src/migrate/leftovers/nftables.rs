@@ -3,18 +3,15 @@
 use std::io;
 
 use anyhow::{Context, Result};
+use netlink_bindings::nftables::Request;
 
 use super::chains::{self, Edit};
 use super::pass::{Pass, Stage};
-use crate::host::nftables::{CHAIN_NAME, Chain, RULE_CHAIN, RULE_HANDLE, SUBSYSTEM, Table};
+use crate::host::nftables::{Chain, Rule, Table};
+use crate::netlink::Raw;
 use crate::netlink::netfilter::{self, Family};
 
 const OWN_TABLE: &str = "kube-proxy";
-
-// From <linux/netfilter/nf_tables.h>.
-const DELETE_TABLE: u8 = 2;
-const DELETE_CHAIN: u8 = 5;
-const DELETE_RULE: u8 = 8;
 
 /// Keeps a transaction within a socket's default buffer.
 const TRANSACTION_REQUESTS: usize = 1000;
@@ -32,9 +29,10 @@ pub(super) fn own_table(pass: &mut Pass, family: Family) -> Result<bool> {
             pass.step(&what, || apply(&table, &Edit { flush, ..Edit::default() }))?;
         }
         Stage::Remove if !chains.is_empty() => {
-            let delete = [table.request(DELETE_TABLE, 0)];
+            let mut delete = Request::new().op_deltable_do(&table.header());
+            delete.encode().push_name_bytes(table.name.as_bytes());
             let what = format!("{place}: delete the table");
-            pass.step(&what, || netfilter::transact(SUBSYSTEM, delete.into_iter()))?;
+            pass.step(&what, || netfilter::transact([Raw::of(&delete)].into_iter()))?;
         }
         Stage::Disable | Stage::Remove => {}
     }
@@ -49,15 +47,32 @@ pub(super) fn iptables_table(pass: &mut Pass, family: Family, name: &str) -> Res
 }
 
 fn apply(table: &Table, edit: &Edit) -> io::Result<()> {
-    let flush = |chain: &Chain| table.request(DELETE_RULE, 0).text(RULE_CHAIN, &chain.name);
-    let delete = |chain: &Chain| table.request(DELETE_CHAIN, 0).text(CHAIN_NAME, &chain.name);
     let mut requests = (edit.delete_rules.iter())
-        .map(|(chain, rule)| flush(chain).value(RULE_HANDLE, &rule.id.to_be()))
-        .chain(edit.flush.iter().copied().map(flush))
-        .chain(edit.delete.iter().copied().map(delete))
+        .map(|(chain, rule)| delete_rules(table, chain, Some(rule)))
+        .chain(edit.flush.iter().map(|chain| delete_rules(table, chain, None)))
+        .chain(edit.delete.iter().map(|chain| delete_chain(table, chain)))
         .peekable();
     while requests.peek().is_some() {
-        netfilter::transact(SUBSYSTEM, requests.by_ref().take(TRANSACTION_REQUESTS))?;
+        netfilter::transact(requests.by_ref().take(TRANSACTION_REQUESTS))?;
     }
     Ok(())
+}
+
+/// Deletes one rule, or all of the chain's.
+fn delete_rules(table: &Table, chain: &Chain, rule: Option<&Rule>) -> Raw {
+    let mut request = Request::new().op_delrule_do(&table.header());
+    request
+        .encode()
+        .push_table_bytes(table.name.as_bytes())
+        .push_chain_bytes(chain.name.as_bytes());
+    if let Some(rule) = rule {
+        request.encode().push_handle(rule.id);
+    }
+    Raw::of(&request)
+}
+
+fn delete_chain(table: &Table, chain: &Chain) -> Raw {
+    let mut request = Request::new().op_delchain_do(&table.header());
+    request.encode().push_table_bytes(table.name.as_bytes()).push_name_bytes(chain.name.as_bytes());
+    Raw::of(&request)
 }
