@@ -86,8 +86,8 @@ pub struct Snapshot {
     addresses: BTreeMap<u32, Vec<HostAddress>>,
     /// By device, each with whether it has a gateway.
     routes: BTreeMap<u32, BTreeMap<Route, bool>>,
-    /// Single addresses that a route makes local, by device.
-    local_routes: BTreeMap<u32, BTreeSet<IpAddr>>,
+    /// The local table's routes of type `local`, by device.
+    local_routes: BTreeMap<u32, BTreeSet<Route>>,
 }
 
 impl Snapshot {
@@ -109,7 +109,18 @@ impl Snapshot {
 
     /// Addresses that are local by a route alone, as a cloud's guest agent adds them.
     pub fn local_routes(&self, index: u32) -> impl Iterator<Item = IpAddr> {
-        self.local_routes.get(&index).into_iter().flatten().copied()
+        self.local(index).filter(|route| route.is_host()).map(|route| route.destination)
+    }
+
+    /// Prefixes of several addresses that a route makes local, widest first. Those of the loopback
+    /// device include 127.0.0.0/8.
+    pub fn local_prefixes(&self, index: u32) -> impl Iterator<Item = IpNet> {
+        let prefixes = self.local(index).filter(|route| !route.is_host());
+        prefixes.filter_map(|route| IpNet::new(route.destination, route.prefix_length).ok())
+    }
+
+    fn local(&self, index: u32) -> impl Iterator<Item = &Route> {
+        self.local_routes.get(&index).into_iter().flatten()
     }
 
     /// The routes that lead out of a device, widest first, each with whether it has a gateway.
@@ -168,8 +179,8 @@ impl Snapshot {
     pub fn add_route(&mut self, route: Route, index: u32, gateway: bool) {
         if !route.local && !route.is_automatic() {
             self.routes.entry(index).or_default().insert(route, gateway);
-        } else if route.local && route.is_host() && route.table == LOCAL_TABLE {
-            self.local_routes.entry(index).or_default().insert(route.destination);
+        } else if route.local && route.table == LOCAL_TABLE {
+            self.local_routes.entry(index).or_default().insert(route);
         }
     }
 
@@ -177,11 +188,8 @@ impl Snapshot {
         if let Some(routes) = self.routes.get_mut(&index) {
             routes.remove(route);
         }
-        if route.local
-            && route.table == LOCAL_TABLE
-            && let Some(local) = self.local_routes.get_mut(&index)
-        {
-            local.remove(&route.destination);
+        if let Some(local) = self.local_routes.get_mut(&index) {
+            local.remove(route);
         }
     }
 
@@ -189,6 +197,9 @@ impl Snapshot {
     pub fn displace_route(&mut self, route: &Route) {
         for routes in self.routes.values_mut() {
             routes.remove(route);
+        }
+        for local in self.local_routes.values_mut() {
+            local.remove(route);
         }
     }
 

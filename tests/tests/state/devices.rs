@@ -83,7 +83,8 @@ fn describe(host: &Snapshot) -> Vec<String> {
         let mut addresses: Vec<_> = addresses.map(|one| (one.network, one.secondary)).collect();
         addresses.sort();
         let routes: Vec<_> = host.routes(link.index).map(|(route, _)| route).collect();
-        format!("{} {} {:?} {addresses:?} {routes:?}", link.name, link.up, link.master)
+        let local: Vec<_> = host.local_prefixes(link.index).collect();
+        format!("{} {} {:?} {addresses:?} {routes:?} {local:?}", link.name, link.up, link.master)
     };
     host.links().map(device).collect()
 }
@@ -91,7 +92,7 @@ fn describe(host: &Snapshot) -> Vec<String> {
 fn random_change(random: &mut fastrand::Rng) -> String {
     let (device, n) = (format!("d{}", random.u8(..3)), random.u8(..3));
     let verb = ["add", "replace", "del"][random.usize(..3)];
-    match random.u8(..14) {
+    match random.u8(..16) {
         0 | 1 => format!("link add {device} up type veth peer name {device}p"),
         2 => format!("link del {device}"),
         3 => format!("link set {device} down"),
@@ -102,6 +103,8 @@ fn random_change(random: &mut fastrand::Rng) -> String {
         10 => format!("route {verb} 198.19.{n}.0/24 dev {device}"),
         11 => format!("route {verb} fd19::{n}/128 dev {device}"),
         12 => format!("route {verb} default via 198.18.{n}.9"),
+        13 => format!("route {verb} local 198.19.{n}.128/25 dev {device}"),
+        14 => format!("route {verb} local fd19:{n}::/64 dev {device}"),
         _ => format!("route {verb} 198.19.9.9/32 nexthop dev d0 nexthop dev {device}"),
     }
 }
@@ -126,5 +129,23 @@ fn following_comes_to_what_a_fresh_dump_shows() {
                 Ok(())
             });
         }
+    });
+}
+
+#[test]
+fn only_the_local_table_makes_a_prefix_local() {
+    let lab = Lab::builder().build();
+    let host = lab.n1.bare_pod("scratch");
+    host.ip("link set lo up");
+    host.enter(|| {
+        let mut follower = Follower::open().unwrap();
+        let mut after = |change: &str| {
+            host.ip(change);
+            follower.catch_up().unwrap();
+            Vec::from_iter(follower.snapshot().local_prefixes(1).map(|it| it.to_string()))
+        };
+        assert_eq!(after("route add local default dev lo table 100"), ["127.0.0.0/8"]);
+        assert_eq!(after("route add local fd19::/64 dev lo"), ["127.0.0.0/8", "fd19::/64"]);
+        assert_eq!(after("route del local fd19::/64 dev lo"), ["127.0.0.0/8"]);
     });
 }
