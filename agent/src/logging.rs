@@ -19,6 +19,8 @@ pub fn init(settings: LogSettings) {
         _ => (Level::INFO, Level::WARN),
     };
     let filter = Targets::new().with_default(libraries).with_target("weir", own);
+    // kube logs each failed request, which its caller reports too.
+    let filter = filter.with_target("kube_client::client::builder", None::<Level>);
     let format = tracing_subscriber::fmt::layer().with_ansi(false).log_internal_errors(false);
     let format = if settings.json {
         format.json().flatten_event(true).with_writer(io::stderr).boxed()

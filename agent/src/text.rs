@@ -1,6 +1,7 @@
-//! Reads text files as people save them: UTF-8 or UTF-16, with or without a byte order mark, with
-//! any kind of line ending.
+//! Reads text files as people save them: UTF-8, or UTF-16 with a byte order mark, with any kind of
+//! line ending.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -21,7 +22,9 @@ pub enum Fault {
     Io(#[from] io::Error),
     #[error("the file is larger than the limit of {} MiB", limit >> 20)]
     TooLarge { limit: u64 },
-    #[error("line {line} is not valid {encoding} text; save the file as UTF-8")]
+    #[error(
+        "line {line} is not valid {encoding} text; save the file as UTF-8, or as UTF-16 with a byte order mark"
+    )]
     Encoding { line: usize, encoding: &'static str },
 }
 
@@ -44,15 +47,20 @@ fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, Fault> {
     Ok(bytes)
 }
 
-/// Without a byte order mark, UTF-16 is told by the zero half of its first character, as in YAML.
+/// A byte order mark names the encoding. Without one it is UTF-8.
 pub fn decode(bytes: Vec<u8>) -> Result<String, Fault> {
-    let mut text = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => from_utf16(&bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => from_utf16(&bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            Fault::Encoding { line: valid.split(|byte| *byte == b'\n').count(), encoding: "UTF-8" }
-        })?,
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    // UTF-16 without its mark can pass for UTF-8 that is full of NULs.
+    let bad =
+        if malformed { text.find(['\0', char::REPLACEMENT_CHARACTER]) } else { text.find('\0') };
+    if let Some(at) = bad {
+        let encoding = if encoding == encoding_rs::UTF_8 { "UTF-8" } else { "UTF-16" };
+        return Err(Fault::Encoding { line: text[..at].split('\n').count(), encoding });
+    }
+    let mut text = match text {
+        Cow::Owned(text) => text,
+        // A file may have a gigabyte, so it is not copied.
+        Cow::Borrowed(_) => String::from_utf8(bytes).expect("only valid UTF-8 is borrowed"),
     };
     if text.contains('\r') {
         text = text.replace("\r\n", "\n").replace('\r', "\n");
@@ -65,33 +73,33 @@ pub fn decode(bytes: Vec<u8>) -> Result<String, Fault> {
     Ok(text)
 }
 
-fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Fault> {
-    let fault = |text: &str| Fault::Encoding { line: text.split('\n').count(), encoding: "UTF-16" };
-    let (pairs, rest) = bytes.as_chunks();
-    let mut text = String::with_capacity(pairs.len());
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| fault(&text))?);
-    }
-    if rest.is_empty() { Ok(text) } else { Err(fault(&text)) }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     const CLEAN: &str = "name: café 🦀\nport: 80\n";
 
+    fn utf16(text: &str) -> [Vec<u8>; 2] {
+        [u16::to_le_bytes, u16::to_be_bytes]
+            .map(|unit| text.encode_utf16().flat_map(unit).collect())
+    }
+
     #[test]
     fn every_way_of_saving_reads_alike() {
-        for mark in ["", "\u{feff}"] {
-            for ending in ["\n", "\r\n", "\r"] {
-                let text = format!("{mark}{}", CLEAN.replace('\n', ending));
-                let little = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-                let big = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
-                for bytes in [little, big, text.into_bytes()] {
-                    assert_eq!(decode(bytes).unwrap(), CLEAN);
-                }
+        for ending in ["\n", "\r\n", "\r"] {
+            let text = CLEAN.replace('\n', ending);
+            let marked = format!("\u{feff}{text}");
+            for bytes in utf16(&marked).into_iter().chain([marked.into(), text.into()]) {
+                assert_eq!(decode(bytes).unwrap(), CLEAN);
             }
+        }
+    }
+
+    #[test]
+    fn utf16_without_a_mark_is_refused_with_the_remedy() {
+        for bytes in [utf16(CLEAN), utf16("port: 80\n")].concat() {
+            let message = decode(bytes).unwrap_err().to_string();
+            assert!(message.starts_with("line 1 ") && message.ends_with("byte order mark"));
         }
     }
 

@@ -1,27 +1,20 @@
 //! Requests to the API server: rate-limited, observed, and with credentials that may rotate.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::Context;
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
-use http::{HeaderValue, Method, Request, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::ConfigExt;
+use http::{Method, Request, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use kube::client::Body;
 use tokio::time::{Instant, sleep_until, timeout};
-use tower::util::BoxCloneSyncService;
-use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use super::error::Error;
 use super::framing::Encoding;
-use super::{credentials, wire};
+use super::transport::Transport;
+use super::{keepalive, wire};
 use crate::config::ApiSettings;
-use crate::text;
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const AGENT: &str = concat!("weir/", env!("CARGO_PKG_VERSION"));
@@ -43,19 +36,10 @@ struct Shared {
     paid_until: Mutex<Instant>,
 }
 
-#[derive(Clone)]
-struct Transport {
-    service: BoxCloneSyncService<Request<Full<Bytes>>, http::Response<Incoming>, BoxError>,
-    host: String,
-    token_file: Option<PathBuf>,
-    /// The file's last content, for when it cannot be read.
-    token: Option<HeaderValue>,
-}
-
 /// A successful answer whose body is still to come.
 pub(super) struct Response {
     pub encoding: Encoding,
-    body: Incoming,
+    body: Body,
     patience: Duration,
 }
 
@@ -103,7 +87,7 @@ impl Client {
         patience: Duration,
     ) -> Result<Response, Error> {
         self.wait_for_turn().await;
-        let Transport { service, host, token, .. } = self.transport();
+        let Transport { client, direct, host, token, .. } = self.transport();
         let accept = if self.0.settings.protobuf {
             "application/vnd.kubernetes.protobuf, application/json"
         } else {
@@ -117,12 +101,16 @@ impl Client {
         if let Some(token) = token {
             request = request.header(AUTHORIZATION, token);
         }
-        let request = request.body(Full::new(body)).map_err(Error::transport)?;
+        let request = request.body(body).map_err(Error::transport)?;
 
         let started = Instant::now();
-        let answer = match timeout(patience, service.oneshot(request)).await {
-            Ok(answer) => answer.map_err(Error::transport),
-            Err(_) => Err(Error::Silent(patience)),
+        let answer = match (exchange(&client, request.clone(), patience).await, direct) {
+            (Err(error), Some(direct)) => {
+                tracing::warn!("cannot reach {host} through HTTPS_PROXY; trying directly: {error}");
+                lock(&self.0.transport).bypass_proxy();
+                exchange(&direct, request, patience).await
+            }
+            (answer, _) => answer,
         };
         let code = answer.as_ref().ok().map(http::Response::status);
         if let Some(observer) = &self.0.observer {
@@ -155,9 +143,7 @@ impl Client {
 
     fn transport(&self) -> Transport {
         let mut transport = lock(&self.0.transport);
-        if let Some(Ok(token)) = transport.token_file.as_deref().map(read_token) {
-            transport.token = Some(token);
-        }
+        transport.refresh_token();
         transport.clone()
     }
 
@@ -174,58 +160,21 @@ impl Client {
     }
 }
 
-impl Transport {
-    fn new(settings: &ApiSettings) -> anyhow::Result<Self> {
-        let mut config = credentials::load(settings)?;
-        // kube would send the file's final newline, and notice a new token only after a minute.
-        let token_file = config.auth_info.token_file.take().map(PathBuf::from);
-        let token = match token_file.as_deref().map(read_token) {
-            Some(Err(_)) if config.auth_info.token.is_some() => None,
-            Some(token) => {
-                config.auth_info.token = None;
-                Some(token?)
-            }
-            None => None,
-        };
-
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(Duration::from_secs(10)));
-        // A peer that has vanished is noticed within half a minute.
-        tcp.set_keepalive(Some(Duration::from_secs(15)));
-        tcp.set_keepalive_interval(Some(Duration::from_secs(5)));
-        tcp.set_tcp_user_timeout(Some(Duration::from_secs(30)));
-        let tls = config
-            .rustls_https_connector_with_connector(tcp)
-            .context("cannot use the certificates for the API server")?;
-        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .http1_max_buf_size(64 << 10)
-            .build(tls);
-        let service = ServiceBuilder::new()
-            .layer(config.base_uri_layer())
-            .option_layer(config.auth_layer().context("cannot get credentials for the API server")?)
-            .layer(config.extra_headers_layer()?)
-            .map_err(BoxError::from)
-            .service(http);
-        let authority = config.cluster_url.authority().map_or("", |authority| authority.as_str());
-        let host = authority.rsplit('@').next().unwrap_or_default().to_owned();
-        Ok(Self { service: BoxCloneSyncService::new(service), host, token_file, token })
+async fn exchange(
+    client: &kube::Client,
+    request: Request<Bytes>,
+    patience: Duration,
+) -> Result<http::Response<Body>, Error> {
+    let answer = timeout(patience, client.send(request.map(Body::from))).await;
+    let answer = answer.map_err(|_| Error::Silent(patience))?.map_err(Error::of_client)?;
+    if let Some(Err(error)) = answer.extensions().get().map(keepalive::enable) {
+        tracing::warn!("cannot turn TCP keepalive on for the API server: {error}");
     }
-}
-
-fn read_token(path: &std::path::Path) -> anyhow::Result<HeaderValue> {
-    let text = text::read(path, text::SETTINGS_LIMIT).context("cannot read the API token")?;
-    let header = HeaderValue::try_from(format!("Bearer {}", text.trim())).ok();
-    let header = header.filter(|_| !text.trim().is_empty());
-    let mut header = header.with_context(|| format!("{} holds no token", path.display()))?;
-    header.set_sensitive(true);
-    Ok(header)
+    Ok(answer)
 }
 
 impl Response {
-    async fn accept(answer: http::Response<Incoming>, patience: Duration) -> Result<Self, Error> {
+    async fn accept(answer: http::Response<Body>, patience: Duration) -> Result<Self, Error> {
         let (head, body) = answer.into_parts();
         let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
         let protobuf = header(CONTENT_TYPE).is_some_and(|kind| kind.starts_with(PROTOBUF));
@@ -252,7 +201,7 @@ impl Response {
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
         let frame = timeout(self.patience, self.body.frame()).await;
         let frame = frame.map_err(|_| Error::Silent(self.patience))?;
-        let frame = frame.transpose().map_err(Error::transport)?;
+        let frame = frame.transpose().map_err(Error::of_client)?;
         Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
     }
 }

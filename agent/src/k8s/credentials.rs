@@ -1,12 +1,15 @@
 //! Where the API server is, and how to prove who we are.
 
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Uri;
-use kube::config::{Config, Kubeconfig};
+use kube::config::{AuthInfo, Cluster, Config, Kubeconfig};
 
 use super::error::printable;
+use super::proxy;
 use crate::config::ApiSettings;
 use crate::text;
 
@@ -72,42 +75,70 @@ fn from_kubeconfig(text: &str, folder: &Path, master: Option<&Uri>) -> Result<Co
         let name = file.current_context.as_deref().unwrap_or_default();
         format!("its current-context {name:?} is not among its contexts")
     })?;
-    if let Some(user) = context.user.filter(|user| !user.is_empty()) {
-        let known = file.auth_infos.iter().any(|named| named.name == user);
-        ensure!(known, "its context names the user {user:?}, who is not among its users");
-    }
-
+    let user = match context.user.filter(|user| !user.is_empty()) {
+        Some(user) => {
+            let found = file.auth_infos.into_iter().find(|named| named.name == user);
+            let missing =
+                || format!("its context names the user {user:?}, who is not among its users");
+            found.with_context(missing)?.auth_info
+        }
+        None => None,
+    };
     let name = &context.cluster;
-    let known = file.clusters.iter().any(|named| named.name == *name);
-    ensure!(known, "its context names the cluster {name:?}, which is not among its clusters");
-    let used = file.clusters.iter_mut().filter(|named| named.name == context.cluster);
-    for cluster in used.filter_map(|named| named.cluster.as_mut()) {
-        let server = match (master, &cluster.server) {
-            (Some(master), _) => master.clone(),
-            (None, server) => server_url(server.as_deref().context("its cluster has no server")?)?,
-        };
-        ensure!(
-            cluster.proxy_url.as_deref().is_none_or(str::is_empty),
-            "proxy-url is not supported: weir connects to the API server directly"
-        );
-        cluster.server = Some(server.to_string());
-        // Never used, but it keeps kube from parsing HTTPS_PROXY.
-        cluster.proxy_url.clone_from(&cluster.server);
-        resolve(&mut cluster.certificate_authority, folder);
-        unwrap_base64(&mut cluster.certificate_authority_data);
-    }
-    for user in file.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
-        resolve(&mut user.client_certificate, folder);
-        resolve(&mut user.client_key, folder);
-        resolve(&mut user.token_file, folder);
-        unwrap_base64(&mut user.client_certificate_data);
-        if let Some(exec) = &mut user.exec
-            && exec.command.as_ref().is_some_and(|command| command.contains('/'))
-        {
+    let cluster = file.clusters.into_iter().find(|named| named.name == *name);
+    let cluster = cluster.and_then(|named| named.cluster).with_context(|| {
+        format!("its context names the cluster {name:?}, which is not among its clusters")
+    })?;
+    config(cluster, user.unwrap_or_default(), folder, master)
+}
+
+/// kube's own conversion reads `HTTPS_PROXY` and `NO_PROXY`, and fails on values that client-go
+/// takes, such as a list that ends in a comma.
+fn config(
+    mut cluster: Cluster,
+    mut user: AuthInfo,
+    folder: &Path,
+    master: Option<&Uri>,
+) -> Result<Config> {
+    let server = match master {
+        Some(master) => master.clone(),
+        None => server_url(cluster.server.as_deref().context("its cluster has no server")?)?,
+    };
+    cluster.server = Some(server.to_string());
+    resolve(&mut cluster.certificate_authority, folder);
+    unwrap_base64(&mut cluster.certificate_authority_data);
+    resolve(&mut user.client_certificate, folder);
+    resolve(&mut user.client_key, folder);
+    resolve(&mut user.token_file, folder);
+    unwrap_base64(&mut user.client_certificate_data);
+    if let Some(exec) = &mut user.exec {
+        if exec.command.as_ref().is_some_and(|command| command.contains('/')) {
             resolve(&mut exec.command, folder);
         }
+        exec.cluster = exec.provide_cluster_info.then(|| (&cluster).try_into()).transpose()?;
     }
-    Ok(Config::try_from(file)?)
+
+    let mut config = Config::new(server);
+    config.root_cert = authorities(&cluster)?;
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
+    config.tls_server_name = cluster.tls_server_name;
+    config.disable_compression = cluster.disable_compression.unwrap_or_default();
+    let proxy_url = cluster.proxy_url.as_deref().filter(|url| !url.is_empty());
+    config.proxy_url = proxy_url.map(proxy::parse).transpose().context("proxy-url")?;
+    config.auth_info = user;
+    Ok(config)
+}
+
+/// `None` stands for the system's.
+fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
+    let bundle = match (&cluster.certificate_authority_data, &cluster.certificate_authority) {
+        (Some(data), _) => BASE64_STANDARD.decode(data).context("certificate-authority-data")?,
+        (None, Some(path)) => fs::read(path).with_context(|| format!("cannot read {path:?}"))?,
+        (None, None) => return Ok(None),
+    };
+    let blocks = pem::parse_many(bundle).context("the certificate authority is not PEM")?;
+    let certificates = blocks.into_iter().filter(|block| block.tag() == "CERTIFICATE");
+    Ok(Some(certificates.map(pem::Pem::into_contents).collect()))
 }
 
 fn parse(text: &str) -> Result<Kubeconfig> {

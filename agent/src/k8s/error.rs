@@ -17,8 +17,16 @@ pub enum Error {
 }
 
 impl Error {
-    pub(super) fn transport(error: impl Into<tower::BoxError>) -> Self {
+    pub(super) fn transport(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::Transport(format!("{:#}", anyhow::Error::from_boxed(error.into())))
+    }
+
+    /// kube's wrapper would say its cause twice.
+    pub(super) fn of_client(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Service(cause) => Self::transport(cause),
+            other => Self::transport(other),
+        }
     }
 
     pub(super) fn malformed(error: impl fmt::Display) -> Self {

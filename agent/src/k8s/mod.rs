@@ -4,7 +4,9 @@ mod client;
 mod credentials;
 mod error;
 mod framing;
+mod keepalive;
 mod manifests;
+mod proxy;
 mod recorder;
 mod reflector;
 mod request;
@@ -14,6 +16,7 @@ mod source;
 mod status;
 #[cfg(test)]
 mod tests;
+mod transport;
 mod wire;
 
 pub use client::{Client, Observer};

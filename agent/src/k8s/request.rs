@@ -18,11 +18,11 @@ use crate::model::{Event, Resource};
 pub(super) struct Query(String);
 
 impl Query {
-    /// With kube-proxy's selectors.
+    /// With kube-proxy's selectors, but for `spec.clusterIP!=None`, which Kubernetes 1.30 refuses.
     pub fn served(resource: Resource, node_name: &str) -> Self {
         Self(match resource {
-            Resource::Services => "/api/v1/services?fieldSelector=spec.clusterIP%21%3DNone\
-                                   &labelSelector=%21service.kubernetes.io%2Fservice-proxy-name&"
+            Resource::Services => "/api/v1/services\
+                                   ?labelSelector=%21service.kubernetes.io%2Fservice-proxy-name&"
                 .into(),
             Resource::Slices => "/apis/discovery.k8s.io/v1/endpointslices\
                                  ?labelSelector=%21service.kubernetes.io%2Fheadless&"
@@ -34,7 +34,7 @@ impl Query {
         })
     }
 
-    /// The skipped ones too.
+    /// Those of other proxies too.
     pub fn all_services() -> Self {
         Self("/api/v1/services?".into())
     }

@@ -15,7 +15,7 @@ use crate::model::{Event, Model, Policy, Resource};
 /// Someone is waiting at a terminal.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-/// The API server's latest state. Unlike the agent's, it has the skipped Services too.
+/// The API server's latest state. Unlike the agent's, it has other proxies' Services too.
 pub async fn snapshot(client: &Client, policy: Policy) -> Result<Model> {
     let served = |resource| Query::served(resource, &policy.node_name);
     let mut model = Model::new(policy.clone());

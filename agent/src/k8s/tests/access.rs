@@ -6,10 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use serde_json::Value;
+use flate2::{Compression, write::GzEncoder};
+use serde_json::{Value, json};
 
 use super::mock::{Mock, QUICK, follow};
 use super::reading::damage;
+use super::service;
 use crate::config::ApiSettings;
 use crate::k8s::{Client, Observer, Recorder, Severity};
 use crate::model::tests::key;
@@ -63,7 +65,10 @@ fn a_bad_kubeconfig_names_its_fault_and_no_secret() {
         (clean.replace("{cluster: default", "{cluster: prod"), "the cluster \"prod\""),
         (clean.replace("http:", "ftp:"), "is not a server address"),
         (clean.replace("token: secret", "tokenFile: missing"), "missing: No such file"),
-        (clean.replace("    server", "    proxy-url: http://p\n    server"), "proxy-url is not"),
+        (
+            clean.replace("    server", "    proxy-url: ftp://u:secret@p\n    server"),
+            "proxy-url: it is not",
+        ),
     ] {
         let error = format!("{:#}", client_for(folder.path(), content).err().unwrap());
         assert!(error.contains(expected) && !error.contains("secret"), "{error}");
@@ -109,6 +114,21 @@ async fn rotated_credentials_are_taken_up() {
     mock.expect("Bearer third\r\n").await;
 }
 
+#[tokio::test]
+async fn a_list_may_be_compressed() {
+    let mut mock = Mock::start().await;
+    let mut follower = mock.follow(Policy::new("n1"), QUICK);
+    let list = json!({"metadata": {"resourceVersion": "3"}, "items": [service("a", 1)]});
+    let mut body = GzEncoder::new(Vec::new(), Compression::fast());
+    serde_json::to_writer(&mut body, &list).unwrap();
+    let mut request = mock.expect("accept-encoding: gzip\r\n").await;
+    request.write("HTTP/1.1 200 OK\r\ncontent-encoding: gzip\r\nconnection: close\r\n\r\n").await;
+    request.write(body.finish().unwrap()).await;
+    drop(request);
+    mock.expect_watch_from(3).await;
+    follower.until_it_has(&["a"]).await;
+}
+
 #[derive(Default)]
 struct Requests(Mutex<Vec<String>>);
 
@@ -119,14 +139,13 @@ impl Observer for Requests {
 }
 
 #[tokio::test]
-async fn requests_have_kube_proxys_selectors_and_are_observed() {
+async fn requests_have_their_selectors_and_are_observed() {
     for (protobuf, accept) in [(true, "application/vnd.kubernetes.protobuf, "), (false, "")] {
         let (mut mock, seen) = (Mock::start().await, Arc::new(Requests::default()));
         let settings = ApiSettings { protobuf, ..mock.settings() };
         let client = Client::new(&settings, Some(seen.clone())).unwrap();
         let _follower = follow(&client, Policy::new("n1"), QUICK);
-        let selectors = "fieldSelector=spec.clusterIP%21%3DNone\
-                         &labelSelector=%21service.kubernetes.io%2Fservice-proxy-name";
+        let selectors = "services?labelSelector=%21service.kubernetes.io%2Fservice-proxy-name";
         drop(mock.expect(selectors).await);
         mock.expect(&format!("accept: {accept}application/json\r\n")).await.refuse(500, "").await;
         mock.expect("user-agent: weir/").await;

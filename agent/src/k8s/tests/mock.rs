@@ -100,8 +100,8 @@ async fn serve(stream: TcpStream, to_test: mpsc::UnboundedSender<Request>) -> st
 
 impl Request {
     /// The client may have given up already, so failures are left to show on its side.
-    pub async fn write(&mut self, text: &str) {
-        let _ = self.stream.write_all(text.as_bytes()).await;
+    pub async fn write(&mut self, bytes: impl AsRef<[u8]>) {
+        let _ = self.stream.write_all(bytes.as_ref()).await;
     }
 
     /// The body runs to the end of the connection, so HTTP cannot tell when it is cut short.
