@@ -21,6 +21,8 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          # The upgrade test builds the last release from its commit.
+          fetch-depth: 0
       - uses: actions/cache@v4
         with:
           path: |

@@ -178,6 +178,15 @@ impl Node {
         self.wait_healthy();
     }
 
+    /// Like [`Self::start`], with another build of weir.
+    #[track_caller]
+    pub fn start_release(&self, binary: &Path) {
+        let mut command = self.command(binary);
+        command.args(self.proxy_command(Proxy::Weir).get_args()).args(&self.flags);
+        self.launch_command(command);
+        self.wait_healthy();
+    }
+
     /// Like [`Self::start`], without the wait.
     pub fn launch(&self, flags: &[&str]) {
         let mut command = self.proxy_command(self.proxy);

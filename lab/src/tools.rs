@@ -9,6 +9,14 @@ pub fn weir() -> PathBuf {
     existing(&path, "run `cargo build`, or set WEIR_BIN")
 }
 
+/// `$WEIR_RELEASED`, or the last release as `cargo xtask setup` builds it.
+pub fn released() -> PathBuf {
+    match env::var_os("WEIR_RELEASED") {
+        Some(path) => existing(path.as_ref(), "give WEIR_RELEASED as an absolute path"),
+        None => installed("weir-released"),
+    }
+}
+
 /// The `weir-lab` that was built with the running program.
 pub fn weir_lab() -> PathBuf {
     existing(&beside_this_program("weir-lab"), "run `cargo build`")

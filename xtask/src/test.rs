@@ -41,12 +41,17 @@ const KERNEL_DEPENDENT: [&str; 7] = [
     "state::restarts::a_new_agent",
 ];
 
-const NATIVE_NEEDS: [Need; 6] =
-    [Need::Compiler, Need::Linters, Need::Helm, Need::Lab, Need::Kubernetes, Need::Monitoring];
+/// What the root tests run, on any kernel.
+const ROOT_NEEDS: [Need; 5] =
+    [Need::Compiler, Need::Lab, Need::Kubernetes, Need::Neighbours, Need::Released];
+
+fn native_needs() -> Vec<Need> {
+    [&ROOT_NEEDS[..], &[Need::Linters, Need::Helm, Need::Monitoring]].concat()
+}
 
 /// What the whole suite needs, less a kernel that this distribution cannot supply.
 pub fn needs() -> Vec<Need> {
-    let mut needs = NATIVE_NEEDS.to_vec();
+    let mut needs = native_needs();
     if env::var_os("CI").is_some() || setup::can_obtain(Kernel::OLDEST) {
         needs.push(Need::Vm(Kernel::OLDEST));
     }
@@ -56,7 +61,7 @@ pub fn needs() -> Vec<Need> {
 pub fn run(options: &Options) -> Result<()> {
     let filter = options.filter.as_deref();
     if let Some(kernel) = options.vm {
-        setup::ensure(&[Need::Compiler, Need::Lab, Need::Kubernetes, Need::Vm(kernel)])?;
+        setup::ensure(&[&ROOT_NEEDS[..], &[Need::Vm(kernel)]].concat())?;
         return run_in_vm(&build()?, kernel, filter);
     }
     if options.installed {
@@ -67,7 +72,7 @@ pub fn run(options: &Options) -> Result<()> {
         });
     }
     if filter.is_some() {
-        setup::ensure(&NATIVE_NEEDS)?;
+        setup::ensure(&native_needs())?;
         return run_natively(&build()?, filter);
     }
 

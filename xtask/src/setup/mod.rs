@@ -2,6 +2,7 @@
 
 mod apt;
 mod download;
+mod released;
 mod rust;
 mod tools;
 
@@ -30,6 +31,10 @@ pub enum Need {
     Kubernetes,
     /// Prometheus and promtool.
     Monitoring,
+    /// The real programs that the tests run beside weir.
+    Neighbours,
+    /// The last release's binary.
+    Released,
     Vm(Kernel),
     /// containerd and the rest of what a kubelet runs pods with.
     Runtime,
@@ -104,6 +109,8 @@ impl Plan {
                 tools::KUBERNETES.plan(self);
             }
             Need::Monitoring => tools::prometheus(self),
+            Need::Neighbours => tools::neighbours(self),
+            Need::Released => released::plan(self),
             Need::Runtime => tools::runtime(self),
             Need::Vm(kernel) => tools::vm(self, kernel),
         }

@@ -167,6 +167,10 @@ pub(super) fn runtime(plan: &mut Plan) {
     unpacked(plan, &["apparmor"], &["apparmor_parser"]);
 }
 
+pub(super) fn neighbours(plan: &mut Plan) {
+    unpacked(plan, &["tinyproxy-bin"], &["tinyproxy"]);
+}
+
 pub const KERNEL_ADVICE: &str = "the kernels come from Debian 12; on another system, download its \
      linux-image package for amd64 and name the file in WEIR_KERNEL_DEB";
 
