@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use super::output::{OutputFlags, Screen, Table, WatchFlags, age, plural, remark};
+use super::output::{OutputFlags, Screen, TextTable, WatchFlags, age, plural, remark};
 use super::target::{self, NamespaceFlags};
 use crate::config::PinFlags;
 use crate::dataplane::{Access, Maps, now};
@@ -126,7 +126,7 @@ fn look(
 
 pub(super) struct Printer<'a> {
     screen: &'a mut Screen,
-    table: Table<11>,
+    table: TextTable<11>,
     count: usize,
 }
 
@@ -136,7 +136,7 @@ impl<'a> Printer<'a> {
             "SERVICE", "PROTO", "CLIENT", "FRONTEND", "BACKEND", "SNAT", "STATE", "AGE", "IDLE",
             "PATH", "TABLE",
         ];
-        Self { screen, table: Table::new(head).wide_columns(3), count: 0 }
+        Self { screen, table: TextTable::new(head).wide_columns(3), count: 0 }
     }
 
     pub fn add(&mut self, flow: &Flow) -> Result<()> {

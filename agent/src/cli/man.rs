@@ -5,10 +5,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 use clap_mangen::Man;
 
-use super::Cli;
 use super::output::print_verbatim;
 
 #[derive(clap::Args)]
@@ -24,8 +22,8 @@ pub struct Args {
     dir: Option<PathBuf>,
 }
 
-pub fn run(args: &Args) -> Result<ExitCode> {
-    let mut weir = Cli::command().disable_help_subcommand(true);
+pub fn run(args: &Args, weir: clap::Command) -> Result<ExitCode> {
+    let mut weir = weir.disable_help_subcommand(true);
     if let Some(dir) = &args.dir {
         let written = fs::create_dir_all(dir).and_then(|()| clap_mangen::generate_to(weir, dir));
         written.with_context(|| format!("cannot write the pages into {}", dir.display()))?;

@@ -26,7 +26,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::LogSettings;
 use crate::logging;
@@ -102,8 +102,8 @@ impl Command {
             Self::Init(args) => init::run(&args),
             Self::Migrate(args) => migrate::run(&args),
             Self::Probe(args) => probe::run(&args),
-            Self::Completion(args) => completion::run(&args),
-            Self::Man(args) => man::run(&args),
+            Self::Completion(args) => completion::run(&args, Cli::command()),
+            Self::Man(args) => man::run(&args, Cli::command()),
             Self::Wait(args) => wait::run(&args),
         }
     }
@@ -138,8 +138,6 @@ fn as_kube_proxy(mut args: Vec<OsString>) -> Vec<OsString> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

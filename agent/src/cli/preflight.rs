@@ -5,7 +5,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Arg;
 
-use super::output::{OutputFlags, Render, Screen, Table, Tone, exit_code, plural, print_findings};
+use super::output::{
+    OutputFlags, Render, Screen, TextTable, Tone, exit_code, plural, print_findings,
+};
 use crate::config::Flags;
 use crate::inspect::Level;
 use crate::inspect::preflight::{self, Preflight};
@@ -57,7 +59,7 @@ impl Render for Preflight {
         print_findings(screen, &self.findings);
         screen.blank();
         if screen.is_wide() {
-            let mut table = Table::new(["DEVICE", "TYPE", "NATIVE XDP", "ROLE", "BECAUSE"]);
+            let mut table = TextTable::new(["DEVICE", "TYPE", "NATIVE XDP", "ROLE", "BECAUSE"]);
             for device in &self.devices {
                 table.row([
                     (&device.name).into(),

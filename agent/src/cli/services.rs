@@ -6,7 +6,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::output::{Cell, OutputFlags, Render, Screen, Table, Tone, WatchFlags, age, bytes, list};
+use super::output::{
+    Cell, OutputFlags, Render, Screen, TextTable, Tone, WatchFlags, age, bytes, list,
+};
 use super::target::NamespaceFlags;
 use crate::config::PinFlags;
 use crate::dataplane::{Access, Maps};
@@ -72,7 +74,7 @@ impl Render for Listing {
 }
 
 fn overview(services: &[Service], screen: &mut Screen) {
-    let mut table = Table::new([
+    let mut table = TextTable::new([
         "SERVICE",
         "TYPE",
         "FRONTEND",
@@ -129,7 +131,7 @@ fn describe(service: &Service, screen: &mut Screen) {
     }
     screen.blank();
     let mut frontends =
-        Table::new(["TYPE", "FRONTEND", "POLICY", "BACKENDS", "AFFINITY", "SOURCES"]);
+        TextTable::new(["TYPE", "FRONTEND", "POLICY", "BACKENDS", "AFFINITY", "SOURCES"]);
     service.frontends.iter().for_each(|frontend| frontends.row(cells(frontend)));
     frontends.print(screen);
 
@@ -144,7 +146,7 @@ fn describe(service: &Service, screen: &mut Screen) {
             }
         }
     }
-    let mut table = Table::new(["BACKEND", "NODE", "BEHIND PORTS"]);
+    let mut table = TextTable::new(["BACKEND", "NODE", "BEHIND PORTS"]);
     for ((backend, local), ports) in &backends {
         table.row([
             backend.into(),

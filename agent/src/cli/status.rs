@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::output::{
-    OutputFlags, Render, Screen, Table, Tone, WatchFlags, age, exit_code, list, plural,
+    OutputFlags, Render, Screen, TextTable, Tone, WatchFlags, age, exit_code, list, plural,
     print_findings, remark,
 };
 use crate::config::{NodeFlags, duration};
@@ -91,7 +91,7 @@ fn summary(status: &Status, screen: &mut Screen) {
 /// A node has hundreds of pod links, so the sound ones share a row.
 fn devices(hooks: &Hooks, screen: &mut Screen) {
     let mut table =
-        Table::new(["DEVICE", "ROLE", "HOOKS", "MISSING", "ATTACHMENT"]).wide_columns(1);
+        TextTable::new(["DEVICE", "ROLE", "HOOKS", "MISSING", "ATTACHMENT"]).wide_columns(1);
     let is_shown = |device: &&Device| {
         screen.is_wide()
             || !device.missing.is_empty()
@@ -125,7 +125,7 @@ fn devices(hooks: &Hooks, screen: &mut Screen) {
 }
 
 fn maps(status: &Status, screen: &mut Screen) {
-    let mut table = Table::new(["MAP", "ENTRIES", "CAPACITY", "USE", "FLAG"]);
+    let mut table = TextTable::new(["MAP", "ENTRIES", "CAPACITY", "USE", "FLAG"]);
     for map in &status.maps {
         table.row([
             map.name.into(),
@@ -141,7 +141,7 @@ fn maps(status: &Status, screen: &mut Screen) {
 fn counters(status: &Status, screen: &mut Screen) {
     let events = if screen.is_wide() { &status.flow_events[..] } else { &[] };
     for (title, counts) in [("DROPPED", &status.dropped[..]), ("FLOW EVENT", events)] {
-        let mut table = Table::new([title, "TOTAL", "RECENT", "MEANING"]);
+        let mut table = TextTable::new([title, "TOTAL", "RECENT", "MEANING"]);
         for count in counts.iter().filter(|count| count.total > 0) {
             let meaning = count.counter.meaning();
             table.row([count.name.into(), count.total.into(), count.recent.into(), meaning.into()]);

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use clap::value_parser;
 use nix::sys::signal::{SigSet, Signal};
 
-use super::output::{OutputFlags, Screen, Table, Tone, plural, remark};
+use super::output::{OutputFlags, Screen, TextTable, Tone, plural, remark};
 use super::target::{self, NamespaceFlags};
 use crate::config::{PinFlags, duration};
 use crate::inspect::trace::{Decision, Event, Filter, Switch, Tracer};
@@ -109,7 +109,7 @@ fn stop_on_signal(switch: Switch) -> Result<()> {
 
 pub(super) struct Printer<'a> {
     screen: &'a mut Screen,
-    table: Table<9>,
+    table: TextTable<9>,
 }
 
 impl<'a> Printer<'a> {
@@ -127,7 +127,7 @@ impl<'a> Printer<'a> {
         ];
         Self {
             screen,
-            table: Table::new(head).wide_columns(1).at_least([0, 16, 18, 0, 21, 21, 18, 0, 0]),
+            table: TextTable::new(head).wide_columns(1).at_least([0, 16, 18, 0, 21, 21, 18, 0, 0]),
         }
     }
 

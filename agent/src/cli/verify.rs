@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::cluster::{self, ClusterFlags};
-use super::output::{OutputFlags, Render, Screen, Table, Tone, plural};
+use super::output::{OutputFlags, Render, Screen, TextTable, Tone, plural};
 use crate::config::Settings;
 use crate::dataplane::{Access, Maps};
 use crate::inspect::verify::{Contents, Difference, differences};
@@ -80,7 +80,7 @@ impl Render for Verification {
         if self.differences.is_empty() {
             return screen.line(Tone::Good.of(format!("The maps match {cluster}.")));
         }
-        let mut table = Table::new(["SERVICE", "ENTRY", "STATE", "DETAIL"]);
+        let mut table = TextTable::new(["SERVICE", "ENTRY", "STATE", "DETAIL"]);
         for Difference { service, entry, state, detail } in &self.differences {
             let service = service.as_deref().unwrap_or("<none>");
             table.row([service.into(), entry.into(), Tone::Bad.of(state), detail.into()]);

@@ -1,4 +1,4 @@
-//! Expires flows, on a thread of its own so that no change waits for it.
+//! The garbage collector of the flow tables. It has its own thread, so that no change waits for it.
 
 use std::io;
 use std::sync::atomic::Ordering;
@@ -10,19 +10,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use weir_abi::{Counter, Flow, FlowKey, Timeouts, state, tick};
 
+use super::schedule::{Observed, Turn, is_crowded, next_turn};
 use super::sockets::StaleSockets;
 use crate::dataplane::{Dataplane, FlowTable, Map, now};
 
-const PERIOD: Duration = Duration::from_secs(10);
-const CROWDED_PERIOD: Duration = Duration::from_secs(1);
-/// A pass visits every bucket, used or not, so a nearly empty table sits out so many turns.
-const IDLE_TURNS: u32 = 5;
-/// The sweeper rests at least this many times as long as a pass took.
-const REST: u32 = 20;
-const CROWDED_REST: u32 = 3;
-
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct SweepStats {
+pub struct GcStats {
     /// Entries in `weir_flows` after the last pass.
     pub flows: u64,
     /// Live entries in `weir_pending` after the last pass.
@@ -36,22 +29,25 @@ pub struct SweepStats {
 }
 
 /// The thread stops when this is dropped.
-pub struct Sweeper {
-    stats: Arc<Mutex<SweepStats>>,
+pub struct GarbageCollector {
+    stats: Arc<Mutex<GcStats>>,
     worker: Option<(SyncSender<()>, JoinHandle<()>)>,
 }
 
-impl Sweeper {
+impl GarbageCollector {
     pub fn start(dataplane: Arc<Dataplane>) -> Result<Self> {
         let stats = Arc::new(Mutex::default());
         let (wake, woken) = mpsc::sync_channel(1);
         let shared = Arc::clone(&stats);
-        let thread = std::thread::Builder::new().name("sweeper".into());
+        let thread = std::thread::Builder::new().name("conntrack-gc".into());
         let thread = thread.spawn(move || work(&dataplane, &woken, &shared));
-        Ok(Self { stats, worker: Some((wake, thread.context("cannot start the sweeper")?)) })
+        Ok(Self {
+            stats,
+            worker: Some((wake, thread.context("cannot start the garbage collector")?)),
+        })
     }
 
-    pub fn stats(&self) -> SweepStats {
+    pub fn stats(&self) -> GcStats {
         *self.stats.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -64,7 +60,7 @@ impl Sweeper {
     }
 }
 
-impl Drop for Sweeper {
+impl Drop for GarbageCollector {
     fn drop(&mut self) {
         if let Some((wake, thread)) = self.worker.take() {
             drop(wake);
@@ -73,71 +69,54 @@ impl Drop for Sweeper {
     }
 }
 
-fn work(dataplane: &Dataplane, woken: &mpsc::Receiver<()>, shared: &Mutex<SweepStats>) {
-    let (mut stats, mut sockets) = (SweepStats::default(), StaleSockets::default());
-    let mut due = Instant::now() + CROWDED_PERIOD;
-    let (mut idle_turns_left, mut opened_at_last_pass) = (0, 0);
+fn work(dataplane: &Dataplane, woken: &mpsc::Receiver<()>, shared: &Mutex<GcStats>) {
+    let (mut stats, mut sockets) = (GcStats::default(), StaleSockets::default());
+    let (mut turn, mut opened_at_last_pass) = (Turn::FIRST, 0);
+    let mut due = Instant::now() + turn.after;
+    let maps = dataplane.maps();
     loop {
         let wait = due.saturating_duration_since(Instant::now());
         if woken.recv_timeout(wait) == Err(RecvTimeoutError::Disconnected) {
             return;
         }
         if !dataplane.is_in_charge() {
-            due = Instant::now() + CROWDED_PERIOD;
+            due = Instant::now() + Turn::FIRST.after;
             continue;
         }
-        match sockets.close(dataplane.maps()) {
+        match sockets.close(maps) {
             Ok(closed) => stats.closed_sockets += closed,
             Err(error) => tracing::warn!("cannot close stale UDP sockets: {error:#}"),
         }
         if Instant::now() >= due {
             let before = stats;
-            let opened = dataplane.maps().counter(Counter::FlowOpened).unwrap_or_default();
-            let most_entries = stats.flows + 2 * opened.saturating_sub(opened_at_last_pass);
-            if idle_turns_left > 0 && most_entries < hundredth(dataplane) {
-                idle_turns_left -= 1;
-            } else {
-                (idle_turns_left, opened_at_last_pass) = (IDLE_TURNS, opened);
-                if let Err(error) = sweep_once(dataplane, now, &mut stats) {
-                    tracing::warn!("cannot sweep the flows: {error}");
+            let opened = maps.counter(Counter::FlowOpened).unwrap_or_default();
+            let runs = turn.runs(opened.saturating_sub(opened_at_last_pass));
+            if runs {
+                opened_at_last_pass = opened;
+                if let Err(error) = collect_garbage(dataplane, now, &mut stats) {
+                    tracing::warn!("cannot collect the expired flows: {error}");
                 }
             }
-            due = Instant::now()
-                + if is_crowded(dataplane, &stats) && is_churning(dataplane, &before, &stats) {
-                    CROWDED_PERIOD.max(stats.last_pass * CROWDED_REST)
-                } else {
-                    period(dataplane).max(stats.last_pass * REST)
-                };
+            let seen = Observed {
+                skipped: if runs { 0 } else { turn.skipped + 1 },
+                capacity: maps.flows.capacity().into(),
+                entries: stats.flows,
+                churn: stats.flows.saturating_sub(before.flows) + (stats.expired - before.expired),
+                last_pass: stats.last_pass,
+                udp_timeout: tick::to_duration(maps.config.only().unwrap_or_default().timeouts.udp),
+            };
+            turn = next_turn(&seen);
+            due = Instant::now() + turn.after;
         }
         *shared.lock().unwrap_or_else(PoisonError::into_inner) = stats;
     }
 }
 
-/// Shorter where the operator has set the UDP timeout below it.
-fn period(dataplane: &Dataplane) -> Duration {
-    let timeouts = dataplane.maps().config.only().unwrap_or_default().timeouts;
-    tick::to_duration(timeouts.udp).clamp(CROWDED_PERIOD, PERIOD)
-}
-
-fn is_crowded(dataplane: &Dataplane, stats: &SweepStats) -> bool {
-    stats.flows > u64::from(dataplane.maps().flows.capacity()) / 2
-}
-
-/// Hurrying gains nothing over a table that is full of lasting flows.
-fn is_churning(dataplane: &Dataplane, before: &SweepStats, after: &SweepStats) -> bool {
-    let changes = after.flows.saturating_sub(before.flows) + (after.expired - before.expired);
-    changes > hundredth(dataplane)
-}
-
-fn hundredth(dataplane: &Dataplane) -> u64 {
-    u64::from(dataplane.maps().flows.capacity()) / 100
-}
-
 /// One pass over both flow tables, at the time that `clock` tells.
-pub fn sweep_once(
+pub fn collect_garbage(
     dataplane: &Dataplane,
     clock: impl Fn() -> u32,
-    stats: &mut SweepStats,
+    stats: &mut GcStats,
 ) -> io::Result<()> {
     let started = Instant::now();
     let mut timeouts = dataplane.maps().config.only()?.timeouts;
@@ -145,7 +124,7 @@ pub fn sweep_once(
         // The configuration is not written yet, and every flow would look idle.
         return Ok(());
     }
-    if is_crowded(dataplane, stats) {
+    if is_crowded(stats.flows, dataplane.maps().flows.capacity().into()) {
         // A closed flow only waits for stragglers; new connections need its room more.
         timeouts.closed = timeouts.closed.min(timeouts.reset);
     }
@@ -156,9 +135,9 @@ pub fn sweep_once(
     word.store(epoch.into(), Ordering::SeqCst);
 
     let mut pass = Pass { dataplane, timeouts, now: 0, expired: 0 };
-    stats.pending = pass.sweep(FlowTable::Pending, &clock)?;
-    stats.flows = pass.sweep(FlowTable::Confirmed, &clock)?;
-    dataplane.hints().clear_except([previous, epoch]);
+    stats.pending = pass.collect(FlowTable::Pending, &clock)?;
+    stats.flows = pass.collect(FlowTable::Confirmed, &clock)?;
+    dataplane.presence_filter().clear_except([previous, epoch]);
 
     stats.expired += pass.expired;
     stats.passes += 1;
@@ -182,7 +161,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Returns how many entries it kept.
-    fn sweep(&mut self, table: FlowTable, clock: impl Fn() -> u32) -> io::Result<u64> {
+    fn collect(&mut self, table: FlowTable, clock: impl Fn() -> u32) -> io::Result<u64> {
         self.now = clock();
         let mut kept = 0;
         for entry in self.map(table).entries() {
@@ -196,7 +175,7 @@ impl<'a> Pass<'a> {
     }
 
     fn stamp(&self, table: FlowTable, key: &FlowKey, flow: &Flow) {
-        self.dataplane.hints().stamp(self.dataplane.runtime(), table, key, flow);
+        self.dataplane.presence_filter().stamp(self.dataplane.runtime(), table, key, flow);
     }
 
     fn is_live(&self, key: &FlowKey, flow: &Flow) -> bool {

@@ -3,7 +3,8 @@
 
 mod gc;
 pub mod kernel;
+mod schedule;
 mod sockets;
 
-pub use gc::{SweepStats, Sweeper, sweep_once};
+pub use gc::{GarbageCollector, GcStats, collect_garbage};
 pub use sockets::StaleSockets;

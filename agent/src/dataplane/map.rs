@@ -11,6 +11,11 @@ pub use super::sys::map::{RawMap, Shape};
 /// How many entries one system call reads.
 pub(super) const PAGE: usize = 1024;
 
+/// Whether a write found no room, which a hash map and a trie say differently.
+pub(super) fn is_full(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::E2BIG | libc::ENOSPC))
+}
+
 fn check_sizes<K, V>(raw: &RawMap) -> io::Result<()> {
     let (key, value) = (raw.key_length(), raw.shape().value_size as usize);
     if (key, value) == (size_of::<K>(), size_of::<V>()) {

@@ -1,4 +1,4 @@
-//! Carries what the programs have learned from displaced maps into their successors.
+//! Map migration: copies what the programs have learned from displaced maps into their successors.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,13 +12,14 @@ use bytemuck::pod_read_unaligned;
 use tracing::{info, warn};
 use weir_abi::{Flow, names, state, tick};
 
+use super::entries::{count, for_each_entry};
 use super::layout::{self, Conversion, Layout, Pinned};
-use super::map::{PAGE, RawMap};
+use super::map::{RawMap, is_full};
+use super::maps::Maps;
+use super::options::Options;
 use super::pins::{self, MapDirectory, PinDir};
-use super::service_tables::is_full;
-use super::shared::Table;
+use super::shared::{FlowTable, PresenceFilter, RuntimeWords};
 use super::sizes::Sizes;
-use super::{Dataplane, Options};
 
 /// Longer than any one run of a program, so that all have seen a change.
 const GRACE: Duration = Duration::from_millis(20);
@@ -37,56 +38,16 @@ pub fn intermediate_sizes(pins: &PinDir, options: &Options) -> Option<Sizes> {
     resized_from(names::PENDING).map(|entries| options.sizes.with_pending_entries(entries))
 }
 
-fn for_each_entry(
-    map: &RawMap,
-    mut visit: impl FnMut(&[u8], &[u8]) -> io::Result<()>,
-) -> io::Result<()> {
-    let (key_length, value_length) = (map.key_length(), map.value_length());
-    let shape = map.shape();
-    if shape.is(bpf_map_type::BPF_MAP_TYPE_LPM_TRIE) {
-        let (mut previous, mut key) = (None::<Vec<u8>>, vec![0; key_length]);
-        let mut value = vec![0; value_length];
-        while map.next_key(previous.as_deref(), &mut key)? {
-            if map.lookup(&key, &mut value)? {
-                visit(&key, &value)?;
-            }
-            previous = Some(key.clone());
-        }
-        return Ok(());
-    }
-    if key_length == 0 || value_length == 0 {
-        return Err(io::ErrorKind::Unsupported.into());
-    }
-    let page = PAGE.min(shape.max_entries as usize + 1);
-    let (mut keys, mut values) = (vec![0; page * key_length], vec![0; page * value_length]);
-    let mut from = None;
-    loop {
-        let (count, next) = map.lookup_batch(from, &mut keys, &mut values)?;
-        let entries = keys.chunks(key_length).zip(values.chunks(value_length));
-        entries.take(count).try_for_each(|(key, value)| visit(key, value))?;
-        from = next;
-        if from.is_none() {
-            return Ok(());
-        }
-    }
-}
-
-pub fn count(map: &RawMap) -> io::Result<u64> {
-    let mut count = 0;
-    for_each_entry(map, |_, _| {
-        count += 1;
-        Ok(())
-    })?;
-    Ok(count)
-}
-
-/// For a map that nothing else writes meanwhile.
-pub fn copy(from: &RawMap, to: &RawMap) -> io::Result<()> {
-    for_each_entry(from, |key, value| to.update(key, value))
+/// The maps that take the place of the displaced ones.
+#[derive(Clone, Copy)]
+pub struct Successors<'a> {
+    pub maps: &'a Maps,
+    pub runtime: &'a RuntimeWords,
+    pub presence: &'a PresenceFilter,
 }
 
 /// One displaced map and its successor.
-struct Move {
+struct MapCopy {
     name: String,
     from: RawMap,
     to: RawMap,
@@ -95,15 +56,15 @@ struct Move {
 
 #[derive(Default)]
 struct Tally {
-    carried: u64,
+    copied: u64,
     lost: u64,
 }
 
-impl Move {
-    fn table(&self) -> Option<Table> {
+impl MapCopy {
+    fn table(&self) -> Option<FlowTable> {
         match self.name.as_str() {
-            names::FLOWS => Some(Table::Confirmed),
-            names::PENDING => Some(Table::Pending),
+            names::FLOWS => Some(FlowTable::Confirmed),
+            names::PENDING => Some(FlowTable::Pending),
             _ => None,
         }
     }
@@ -114,7 +75,7 @@ impl Move {
     }
 
     /// Adds the entries that the successor lacks; those that it has are newer.
-    fn run(&self, dataplane: &Dataplane) -> Result<Tally> {
+    fn run(&self, new: Successors<'_>) -> Result<Tally> {
         let mut tally = Tally::default();
         let mut put = |entry: Option<(&[u8], &[u8])>| {
             let sizes = (self.to.key_length(), self.to.value_length());
@@ -128,7 +89,7 @@ impl Move {
                 if flow.state == state::MOVED {
                     return Ok(());
                 }
-                dataplane.hints().stamp(dataplane.runtime(), table, &key, &flow);
+                new.presence.stamp(new.runtime, table, &key, &flow);
             }
             let written = if self.is_array() {
                 self.to.update(key, value)
@@ -136,7 +97,7 @@ impl Move {
                 self.to.insert_new(key, value).map(drop)
             };
             match written {
-                Ok(()) => tally.carried += 1,
+                Ok(()) => tally.copied += 1,
                 // A shorter array has fewer counters, as it was asked to.
                 Err(error) if is_full(&error) => tally.lost += u64::from(!self.is_array()),
                 Err(error) => return Err(error),
@@ -156,14 +117,14 @@ impl Move {
 }
 
 /// The step from an earlier agent's maps to this one's.
-pub struct Handover {
-    moves: Vec<Move>,
+pub struct MapMigration {
+    copies: Vec<MapCopy>,
     /// Maps of a format that this agent cannot read.
     abandoned: Vec<(String, Pinned)>,
     directories: Vec<PathBuf>,
 }
 
-impl Handover {
+impl MapMigration {
     pub fn prepare(
         pins: &PinDir,
         layout: &Layout,
@@ -173,7 +134,7 @@ impl Handover {
         let mut directories = pins::map_directories(pins.path()).context("cannot list the pins")?;
         directories.retain(|directory| directory.path != own);
 
-        let (mut moves, mut abandoned) = (Vec::new(), Vec::new());
+        let (mut copies, mut abandoned) = (Vec::new(), Vec::new());
         for directory in directories.iter().rev() {
             for (name, to) in maps.iter().filter(|(name, _)| !layout::is_derived(name)) {
                 let Some(from) = layout::open_pinned(directory, name)? else { continue };
@@ -185,7 +146,7 @@ impl Handover {
                 let alike = from.format == layout.format(name)
                     && from.map.shape().differs_only_in_size(&to.shape());
                 if alike || conversion.is_some() {
-                    moves.push(Move {
+                    copies.push(MapCopy {
                         name: name.clone(),
                         from: from.map,
                         to: to.clone(),
@@ -197,15 +158,15 @@ impl Handover {
             }
         }
         // Pending flows change fastest, so they are copied closest to the switch.
-        moves.sort_by_key(|step| step.name == names::PENDING);
+        copies.sort_by_key(|step| step.name == names::PENDING);
         let directories = directories.into_iter().map(|directory| directory.path).collect();
-        Ok(Self { moves, abandoned, directories })
+        Ok(Self { copies, abandoned, directories })
     }
 
     /// Copies the maps, lets `switch` replace the programs, and removes the old pins.
-    pub fn run(&self, dataplane: &Dataplane, switch: impl FnOnce() -> Result<()>) -> Result<()> {
-        let result = self.copy_around(dataplane, switch);
-        dataplane.runtime().holding().store(0, Ordering::SeqCst);
+    pub fn run(&self, new: Successors<'_>, switch: impl FnOnce() -> Result<()>) -> Result<()> {
+        let result = self.copy_around(new, switch);
+        new.runtime.holding().store(0, Ordering::SeqCst);
         result?;
 
         for (name, old) in self.abandoned.iter().filter(|(name, _)| NOTICED.contains(&&**name)) {
@@ -216,7 +177,7 @@ impl Handover {
                     map = name,
                     format,
                     entries,
-                    "could not carry over a map of unknown format; its flows start afresh"
+                    "could not migrate a map of unknown format; its flows start afresh"
                 );
             }
         }
@@ -227,42 +188,38 @@ impl Handover {
         Ok(())
     }
 
-    fn copy_around(
-        &self,
-        dataplane: &Dataplane,
-        switch: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let moves = |name: &str| self.moves.iter().any(|step| step.name == name);
-        let hold = || dataplane.runtime().holding().store(1, Ordering::SeqCst);
+    fn copy_around(&self, new: Successors<'_>, switch: impl FnOnce() -> Result<()>) -> Result<()> {
+        let copies = |name: &str| self.copies.iter().any(|step| step.name == name);
+        let hold = || new.runtime.holding().store(1, Ordering::SeqCst);
         // New flows wait in the table that old and new programs share, so none is missed.
-        let none_added = moves(names::FLOWS) && !moves(names::PENDING);
+        let none_added = copies(names::FLOWS) && !copies(names::PENDING);
         if none_added {
             hold();
             std::thread::sleep(GRACE);
         }
-        let tallies = self.moves.iter().map(|step| step.run(dataplane));
+        let tallies = self.copies.iter().map(|step| step.run(new));
         let tallies = tallies.collect::<Result<Vec<_>>>()?;
         let drop_superseded = || {
-            let dropped = if moves(names::FLOWS) { drop_superseded(dataplane) } else { Ok(()) };
+            let dropped = if copies(names::FLOWS) { drop_superseded(new.maps) } else { Ok(()) };
             dropped.context("cannot compare the flow tables")
         };
         drop_superseded()?;
-        if moves(names::PENDING) {
+        if copies(names::PENDING) {
             // A handshake that is not copied yet must be sent again, not reset.
             hold();
         }
         switch()?;
 
-        for (step, mut tally) in self.moves.iter().zip(tallies).rev() {
+        for (step, mut tally) in self.copies.iter().zip(tallies).rev() {
             if !(none_added && step.name == names::FLOWS || step.is_array()) {
                 // The old programs have added entries since.
-                tally = step.run(dataplane)?;
+                tally = step.run(new)?;
             }
-            let (map, Tally { carried, lost }) = (&step.name, tally);
+            let (map, Tally { copied, lost }) = (&step.name, tally);
             if lost == 0 {
-                info!(map, entries = carried, "carried a map over");
+                info!(map, entries = copied, "migrated a map");
             } else {
-                warn!(map, carried, lost, "could not carry all of a map over");
+                warn!(map, copied, lost, "could not migrate all of a map");
             }
         }
         drop_superseded()
@@ -270,8 +227,7 @@ impl Handover {
 }
 
 /// Removes the copies of flows whose ports a new flow has taken since; they would hide it.
-fn drop_superseded(dataplane: &Dataplane) -> io::Result<()> {
-    let maps = dataplane.maps();
+fn drop_superseded(maps: &Maps) -> io::Result<()> {
     for entry in maps.pending.entries() {
         let (key, new) = entry?;
         let is_older = |copy: Flow| tick::since(copy.created, new.created) > 0;

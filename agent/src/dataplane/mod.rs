@@ -1,8 +1,11 @@
 //! The programs and maps in the kernel: load, pin, attach, read and write.
 
+mod adopt;
 mod attach;
 mod cgroup;
 mod cleanup;
+mod clock;
+mod entries;
 mod layout;
 mod logs;
 mod map;
@@ -10,9 +13,12 @@ mod maps;
 mod migration;
 mod mounts;
 mod object;
+mod options;
 mod pins;
 mod privileges;
-mod service_tables;
+mod programs;
+mod refusal;
+mod service_maps;
 mod shared;
 mod sizes;
 mod sys;
@@ -22,54 +28,38 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
-use nix::time::{ClockId, clock_gettime};
-use weir_abi::{names, tick};
+use weir_abi::names;
 
 pub use attach::{Attacher, Hook, Mechanism, Outcome, PinnedHook, Survey, Target, pinned_hooks};
 pub use cgroup::find_cgroup_root;
 pub use cleanup::{Removed, cleanup};
+pub use clock::now;
 pub use layout::{Conversion, Entry, Layout};
 pub use map::{Entries, Map, PerCpuArray, RawMap, Shape};
 pub use maps::{Access, Maps};
-use migration::Handover;
+use migration::{MapMigration, Successors};
 use object::Object;
-pub use object::{Program, Programs};
+pub use options::Options;
 pub use pins::{Lock, PinDir, layout_path};
 pub use privileges::missing_capabilities;
-pub use service_tables::ServiceTables;
-pub use shared::{HintTable, RuntimeWords, Table as FlowTable};
+pub use programs::{Program, Programs};
+pub use service_maps::KernelServiceMaps;
+pub use shared::{FlowTable, PresenceFilter, RuntimeWords};
 pub use sizes::{Sizes, flag_for};
 
 pub use crate::compat::dataplane::*;
-
-/// The time on the programs' clock, in [`tick`]s.
-pub fn now() -> u32 {
-    let time = clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE).expect("Linux has this clock");
-    let nanos = std::time::Duration::from(time).as_nanos();
-    tick::from_nanos(u64::try_from(nanos).unwrap_or(u64::MAX))
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub sizes: Sizes,
-    /// Whether the programs' own log reaches the agent's. If not, the verifier removes its code.
-    pub log: bool,
-    pub layout: Layout,
-    /// Attach with clsact filters even where the kernel has tcx.
-    pub force_clsact: bool,
-}
 
 /// Loaded programs and their maps. Dropping it detaches nothing that is pinned.
 pub struct Dataplane {
     maps: Maps,
     runtime: RuntimeWords,
-    hints: HintTable,
+    presence: PresenceFilter,
     programs: Programs,
     lasting: BTreeMap<String, RawMap>,
     options: Options,
     lock: Option<Lock>,
     /// What is left to do until no hook runs an earlier agent's programs.
-    handover: Mutex<Option<Handover>>,
+    migration: Mutex<Option<MapMigration>>,
     in_charge: AtomicBool,
 }
 
@@ -89,13 +79,13 @@ impl Dataplane {
 
     fn open_once(lock: Lock, options: &Options) -> Result<Self> {
         let object = Object::parse(options)?;
-        let pinned = layout::adopt(lock.pins(), &object, &options.layout)?;
-        let handover = Handover::prepare(lock.pins(), &options.layout, &pinned)?;
+        let pinned = adopt::adopt(lock.pins(), &object, &options.layout)?;
+        let migration = MapMigration::prepare(lock.pins(), &options.layout, &pinned)?;
         let has_hooks = !pinned_hooks(lock.pins().path())?.is_empty();
 
         let mut dataplane = Self::load(object, pinned, options)?;
         dataplane.lock = Some(lock);
-        dataplane.handover = Mutex::new(Some(handover));
+        dataplane.migration = Mutex::new(Some(migration));
         dataplane.in_charge = AtomicBool::new(false);
         if !has_hooks || dataplane.runtime.synced().load(Ordering::Relaxed) != 0 {
             dataplane.take_over()?;
@@ -117,7 +107,7 @@ impl Dataplane {
             lasting.get(name).cloned().with_context(|| format!("the programs have no map {name}"))
         })?;
         let runtime = RuntimeWords::map(&maps).context("cannot map weir_runtime")?;
-        let hints = HintTable::map(&maps).context("cannot map weir_hints")?;
+        let presence = PresenceFilter::map(&maps).context("cannot map weir_hints")?;
         runtime.epoch().fetch_max(1, Ordering::Relaxed);
 
         let programs = object.link(&lasting, options.log)?;
@@ -126,24 +116,26 @@ impl Dataplane {
         Ok(Self {
             maps,
             runtime,
-            hints,
+            presence,
             programs,
             lasting,
             options: options.clone(),
             lock: None,
-            handover: Mutex::new(None),
+            migration: Mutex::new(None),
             in_charge: AtomicBool::new(true),
         })
     }
 
-    /// Makes every pinned hook run these programs, carries the flows over, and removes the maps
+    /// Makes every pinned hook run these programs, migrates the flows, and removes the maps
     /// that this leaves unused. Does nothing once it has succeeded.
     pub fn take_over(&self) -> Result<()> {
-        let mut pending = self.handover.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(handover) = pending.as_ref() {
+        let mut pending = self.migration.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(migration) = pending.as_ref() {
             let mut attacher = self.attacher()?;
             attacher.load_pinned()?;
-            handover.run(self, || attacher.replace_pinned())?;
+            let new =
+                Successors { maps: &self.maps, runtime: &self.runtime, presence: &self.presence };
+            migration.run(new, || attacher.replace_pinned())?;
             *pending = None;
             self.in_charge.store(true, Ordering::Release);
         }
@@ -159,7 +151,7 @@ impl Dataplane {
     pub fn restore_pins(&self) -> Result<u64> {
         let Some(lock) = &self.lock else { return Ok(0) };
         lock.renew()?;
-        layout::restore(lock.pins(), &self.options.layout, &self.lasting)
+        adopt::restore(lock.pins(), &self.options.layout, &self.lasting)
     }
 
     /// Attaches in the calling thread's network namespace.
@@ -176,15 +168,15 @@ impl Dataplane {
         &self.runtime
     }
 
-    pub fn hints(&self) -> &HintTable {
-        &self.hints
+    pub fn presence_filter(&self) -> &PresenceFilter {
+        &self.presence
     }
 
     pub fn programs(&self) -> &Programs {
         &self.programs
     }
 
-    pub fn service_maps(&self) -> ServiceTables {
-        ServiceTables::new(self.maps.clone(), self.runtime.clone())
+    pub fn service_maps(&self) -> KernelServiceMaps {
+        KernelServiceMaps::new(self.maps.clone(), self.runtime.clone())
     }
 }

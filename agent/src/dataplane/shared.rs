@@ -86,65 +86,65 @@ impl RuntimeWords {
 
 /// One of the two flow tables.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Table {
+pub enum FlowTable {
     Confirmed,
     Pending,
 }
 
-/// The filter in front of the flow tables; see [`Hint`].
+/// Spares most packets of no flow a lookup in the flow tables; see [`Hint`].
 #[derive(Clone, Debug)]
-pub struct HintTable(Arc<Mapping<AtomicU8>>);
+pub struct PresenceFilter(Arc<Mapping<AtomicU8>>);
 
-impl HintTable {
+impl PresenceFilter {
     /// The maps must be open for writing.
     pub fn map(maps: &Maps) -> io::Result<Self> {
         Self::map_raw(&maps.hints)
     }
 
-    pub(super) fn map_raw(hints: &RawMap) -> io::Result<Self> {
+    pub(super) fn map_raw(filter: &RawMap) -> io::Result<Self> {
         // SAFETY: `AtomicU8` is an atomic integer.
-        unsafe { Mapping::new(hints, size_of::<Hints>()) }.map(Arc::new).map(Self)
+        unsafe { Mapping::new(filter, size_of::<Hints>()) }.map(Arc::new).map(Self)
     }
 
-    fn of(&self, table: Table, key: &FlowKey) -> &AtomicU8 {
+    fn of(&self, table: FlowTable, key: &FlowKey) -> &AtomicU8 {
         let field = match table {
-            Table::Confirmed => offset_of!(Hint, confirmed),
-            Table::Pending => offset_of!(Hint, pending),
+            FlowTable::Confirmed => offset_of!(Hint, confirmed),
+            FlowTable::Pending => offset_of!(Hint, pending),
         };
         &self.0.atomics()[Hint::index(key.digest()) * size_of::<Hint>() + field]
     }
 
     /// Whether the programs would look for `key` in `table`.
-    pub fn is_set(&self, table: Table, key: &FlowKey) -> bool {
+    pub fn is_set(&self, table: FlowTable, key: &FlowKey) -> bool {
         self.of(table, key).load(Ordering::Relaxed) != 0
     }
 
     /// Makes the programs look for an entry. Do this before adding it.
-    pub fn stamp(&self, runtime: &RuntimeWords, table: Table, key: &FlowKey, flow: &Flow) {
+    pub fn stamp(&self, runtime: &RuntimeWords, table: FlowTable, key: &FlowKey, flow: &Flow) {
         let epoch = runtime.epoch().load(Ordering::Relaxed).to_le_bytes()[0];
         for key in std::iter::once(*key).chain(flow.masquerade_key(key)) {
-            let hint = self.of(table, &key);
+            let slot = self.of(table, &key);
             // A needless write would take the cache line from the CPUs that forward.
-            if hint.load(Ordering::Relaxed) != epoch {
-                hint.store(epoch, Ordering::SeqCst);
+            if slot.load(Ordering::Relaxed) != epoch {
+                slot.store(epoch, Ordering::SeqCst);
             }
         }
     }
 
-    /// Makes the programs look for every key, until the sweeper has seen which there are.
+    /// Makes the programs look for every key, until the garbage collector has seen which there are.
     pub(super) fn set_all(&self) {
-        for hint in self.0.atomics() {
-            hint.store(u8::MAX, Ordering::Relaxed);
+        for slot in self.0.atomics() {
+            slot.store(u8::MAX, Ordering::Relaxed);
         }
     }
 
-    /// Zeroes the hints that carry neither of these epochs.
+    /// Zeroes the slots that carry neither of these epochs.
     pub(crate) fn clear_except(&self, epochs: [u8; 2]) {
-        for hint in self.0.atomics() {
-            let stamp = hint.load(Ordering::Relaxed);
+        for slot in self.0.atomics() {
+            let stamp = slot.load(Ordering::Relaxed);
             if stamp != 0 && !epochs.contains(&stamp) {
                 // This fails if a program has just stamped it, and then it must stay.
-                let _ = hint.compare_exchange(stamp, 0, Ordering::SeqCst, Ordering::Relaxed);
+                let _ = slot.compare_exchange(stamp, 0, Ordering::SeqCst, Ordering::Relaxed);
             }
         }
     }

@@ -29,7 +29,7 @@ const LONGEST_REQUEST_HEAD: usize = 16 << 10;
 const LONGEST_CONNECTION: Duration = Duration::from_secs(30);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// The connections of one kind of port. When it is full the oldest gives way, so that clients that
+/// The connections of one kind of port. When it is full the oldest is closed, so that clients that
 /// dawdle cannot keep a health check out.
 #[derive(Clone)]
 pub(super) struct Pool {

@@ -12,12 +12,11 @@ use tokio::net::TcpListener;
 use tokio::task::{self, JoinHandle};
 use tokio::time::timeout;
 
-use super::BindFailure;
 use super::answer::Port;
 use super::connections::{
     CHECK_CONNECTIONS, HEALTH_CONNECTIONS, METRICS_CONNECTIONS, PROBE_CONNECTIONS, Pool,
 };
-use super::state::Shared;
+use super::state::{BindFailure, Shared};
 
 /// Descriptors that listeners never take: those of connections, and the rest of the agent's.
 const RESERVED_DESCRIPTORS: usize =

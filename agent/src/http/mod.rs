@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use jiff::Timestamp;
 pub use probe::get;
+pub use state::BindFailure;
 use state::{Check, Shared};
 use tokio::task::LocalSet;
 
@@ -26,16 +27,6 @@ use crate::metrics::Metrics;
 
 /// How long `--bind-address-hard-fail` waits for the previous agent to finish closing its ports.
 const HANDOVER: Duration = Duration::from_secs(1);
-
-/// A Service's health-check port that could not be bound. weir keeps trying.
-#[derive(Clone, Debug)]
-pub struct BindFailure {
-    pub service: u64,
-    pub namespace: String,
-    pub name: String,
-    pub port: u16,
-    pub error: String,
-}
 
 /// The agent's handle on the ports. They close when the last clone is dropped.
 #[derive(Clone)]

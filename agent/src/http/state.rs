@@ -8,9 +8,18 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
-use super::BindFailure;
 use crate::config::{HttpSettings, Mode, Settings};
 use crate::metrics::Metrics;
+
+/// A Service's health-check port that could not be bound. weir keeps trying.
+#[derive(Clone, Debug)]
+pub struct BindFailure {
+    pub service: u64,
+    pub namespace: String,
+    pub name: String,
+    pub port: u16,
+    pub error: String,
+}
 
 pub(super) struct Shared {
     pub settings: HttpSettings,

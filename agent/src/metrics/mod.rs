@@ -3,10 +3,11 @@
 mod kernel;
 mod process;
 mod proxy;
+mod record;
+mod register;
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -17,11 +18,8 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::{Metric, Registry};
-
-/// A metric's labels, where the code knows every value.
-type Labels<const N: usize> = [(&'static str, &'static str); N];
-type Seconds = Gauge<f64, AtomicU64>;
+use prometheus_client::registry::Registry;
+use register::{Labels, Seconds, add, register, saturate};
 
 /// Every metric of the agent.
 pub struct Metrics {
@@ -40,7 +38,7 @@ pub struct Metrics {
     map_entries: Family<Labels<1>, Gauge>,
     map_capacity: Family<Labels<1>, Gauge>,
     hooks: Family<Labels<1>, Gauge>,
-    sweep_duration: Histogram,
+    gc_duration: Histogram,
     expired_entries: Counter,
     staleness: Seconds,
     stale_since: Mutex<Option<Instant>>,
@@ -91,7 +89,7 @@ impl Metrics {
             map_entries: add(r, "weir_map_entries", "Entries in a map"),
             map_capacity: add(r, "weir_map_capacity", "Entries that a map can hold"),
             hooks: add(r, "weir_hooks", "Attached programs"),
-            sweep_duration: register(
+            gc_duration: register(
                 r,
                 "weir_sweep_duration_seconds",
                 "Time for one pass over the flow tables",
@@ -149,8 +147,9 @@ impl Metrics {
         self.hooks.get_or_create(&[("kind", kind)]).set(saturate(count));
     }
 
-    pub fn swept(&self, took: Duration, removed: u64) {
-        self.sweep_duration.observe(took.as_secs_f64());
+    /// Notes one pass of the garbage collector.
+    pub fn collected_garbage(&self, took: Duration, removed: u64) {
+        self.gc_duration.observe(took.as_secs_f64());
         self.expired_entries.inc_by(removed);
     }
 
@@ -175,18 +174,4 @@ impl Metrics {
         prometheus_text::encode(&mut text, &self.registry).expect("a String takes any text");
         text
     }
-}
-
-/// The registry appends a full stop to `help`, and `_total` to a counter's name.
-fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-    registry.register(name, help, metric.clone());
-    metric
-}
-
-fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-    register(registry, name, help, M::default())
-}
-
-fn saturate(count: impl TryInto<i64>) -> i64 {
-    count.try_into().unwrap_or(i64::MAX)
 }

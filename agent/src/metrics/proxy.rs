@@ -9,27 +9,26 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets, linear_buckets};
 use prometheus_client::registry::Registry;
-use weir_abi::family;
 
-use super::{Labels, Metrics, Seconds, add, register, saturate};
+use super::register::{Labels, Seconds, add, register};
 
-const FAMILIES: [&str; 2] = ["IPv4", "IPv6"];
+pub(super) const FAMILIES: [&str; 2] = ["IPv4", "IPv6"];
 
 type Histograms<L> = Family<L, Histogram, fn() -> Histogram>;
 
 pub(super) struct ProxyMetrics {
-    running: [AtomicBool; 2],
-    sync: Histograms<Labels<1>>,
-    full_sync: Histograms<Labels<1>>,
-    partial_sync: Histograms<Labels<1>>,
-    programming: Histograms<Labels<1>>,
-    last_sync: Family<Labels<1>, Seconds>,
-    last_queued: Family<Labels<1>, Seconds>,
-    no_local_endpoints: Family<Labels<2>, Gauge>,
-    healthz: Family<Labels<1>, Counter>,
-    livez: Family<Labels<1>, Counter>,
-    requests: Family<[(&'static str, String); 3], Counter>,
-    request_duration: Histograms<[(&'static str, String); 2]>,
+    pub running: [AtomicBool; 2],
+    pub sync: Histograms<Labels<1>>,
+    pub full_sync: Histograms<Labels<1>>,
+    pub partial_sync: Histograms<Labels<1>>,
+    pub programming: Histograms<Labels<1>>,
+    pub last_sync: Family<Labels<1>, Seconds>,
+    pub last_queued: Family<Labels<1>, Seconds>,
+    pub no_local_endpoints: Family<Labels<2>, Gauge>,
+    pub healthz: Family<Labels<1>, Counter>,
+    pub livez: Family<Labels<1>, Counter>,
+    pub requests: Family<[(&'static str, String); 3], Counter>,
+    pub request_duration: Histograms<[(&'static str, String); 2]>,
 }
 
 fn sync_buckets() -> Histogram {
@@ -101,76 +100,21 @@ impl ProxyMetrics {
     }
 
     /// weir applies a change to both families at once, so each is given the same figures.
-    fn families(&self) -> impl Iterator<Item = Labels<1>> {
+    pub fn families(&self) -> impl Iterator<Item = Labels<1>> {
         (FAMILIES.into_iter().zip(&self.running))
             .filter(|(_, running)| running.load(Ordering::Relaxed))
             .map(|(name, _)| [("ip_family", name)])
     }
 
-    fn observe(&self, histograms: &Histograms<Labels<1>>, took: Duration) {
+    pub fn observe(&self, histograms: &Histograms<Labels<1>>, took: Duration) {
         for family in self.families() {
             histograms.get_or_create(&family).observe(took.as_secs_f64());
         }
     }
 
-    fn stamp(&self, gauges: &Family<Labels<1>, Seconds>, time: Timestamp) {
+    pub fn stamp(&self, gauges: &Family<Labels<1>, Seconds>, time: Timestamp) {
         for family in self.families() {
             gauges.get_or_create(&family).set(time.as_duration().as_secs_f64());
         }
-    }
-}
-
-impl Metrics {
-    pub(crate) fn set_families(&self, families: [bool; 2]) {
-        let proxy = &self.proxy;
-        for (running, value) in proxy.running.iter().zip(families) {
-            running.store(value, Ordering::Relaxed);
-        }
-        for family in proxy.families() {
-            for all in [&proxy.sync, &proxy.full_sync, &proxy.partial_sync, &proxy.programming] {
-                drop(all.get_or_create(&family));
-            }
-        }
-    }
-
-    pub(crate) fn stamp_queued(&self, time: Timestamp) {
-        self.proxy.stamp(&self.proxy.last_queued, time);
-    }
-
-    pub(crate) fn stamp_synced(&self, time: Timestamp) {
-        self.proxy.stamp(&self.proxy.last_sync, time);
-    }
-
-    pub(crate) fn health_answered(&self, livez: bool, ok: bool) {
-        let answers = if livez { &self.proxy.livez } else { &self.proxy.healthz };
-        answers.get_or_create(&[("code", if ok { "200" } else { "503" })]).inc();
-    }
-
-    pub fn sync_finished(&self, took: Duration, full: bool) {
-        let proxy = &self.proxy;
-        proxy.observe(&proxy.sync, took);
-        proxy.observe(if full { &proxy.full_sync } else { &proxy.partial_sync }, took);
-    }
-
-    /// Notes the time from a slice's `last-change-trigger-time` until it was applied.
-    pub fn programmed(&self, latency: Duration) {
-        self.proxy.observe(&self.proxy.programming, latency);
-    }
-
-    pub fn set_no_local_endpoints(&self, family: u8, external: bool, ports: impl TryInto<i64>) {
-        let labels = [
-            ("ip_family", FAMILIES[family::index(family)]),
-            ("traffic_policy", if external { "external" } else { "internal" }),
-        ];
-        self.proxy.no_local_endpoints.get_or_create(&labels).set(saturate(ports));
-    }
-
-    /// Notes a request to the API server; `code` is `None` if no answer came.
-    pub fn api_request(&self, method: &str, host: &str, code: Option<u16>, took: Duration) {
-        let code = code.map_or_else(|| "<error>".to_owned(), |code| code.to_string());
-        let labels = [("code", code), ("host", host.into()), ("method", method.into())];
-        self.proxy.requests.get_or_create(&labels).inc();
-        let labels = [("host", host.into()), ("verb", method.into())];
-        self.proxy.request_duration.get_or_create(&labels).observe(took.as_secs_f64());
     }
 }

@@ -65,7 +65,7 @@ fn let_pass(dataplane: &Dataplane, request: &FlowKey, state: u8) -> io::Result<b
         let mut flow =
             Flow { kind, path, state, reply, seen: now, created: now, ..Flow::default() };
         flow.aim(key, key);
-        dataplane.hints().stamp(dataplane.runtime(), FlowTable::Confirmed, key, &flow);
+        dataplane.presence_filter().stamp(dataplane.runtime(), FlowTable::Confirmed, key, &flow);
         maps.flows.put_new(key, &flow)?;
     }
     Ok(true)

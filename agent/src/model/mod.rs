@@ -5,6 +5,8 @@
 
 mod claims;
 mod event;
+mod frontend;
+mod invalid;
 mod name;
 mod node;
 mod policy;
@@ -19,10 +21,12 @@ mod view;
 mod wanted;
 
 pub use event::{Event, Resource};
+pub use frontend::{FrontendKind, describe_frontend};
+pub use invalid::Invalid;
 pub use name::{ObjectName, ServiceKey};
 pub use node::{Node, NodeIps};
 pub use policy::{Mode, Policy};
-pub use problem::{Invalid, LostClaim, Precedence, Problem};
+pub use problem::{LostClaim, Precedence, Problem};
 pub use select::{Basis, Candidate};
 pub use service::{
     Balancer, Ingress, IpMode, Protocol, RequestedAddress, Service, ServicePort, ServiceType, Skip,
@@ -30,6 +34,4 @@ pub use service::{
 pub use slice::{Conditions, Endpoint, Hints, Slice, SlicePort};
 pub use store::Model;
 pub use view::ServiceView;
-pub use wanted::{
-    FrontendKind, WantedFrontend, WantedPort, WantedService, describe_frontend, family_name,
-};
+pub use wanted::{WantedFrontend, WantedPort, WantedService, family_name};

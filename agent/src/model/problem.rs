@@ -2,7 +2,7 @@ use std::fmt;
 
 use weir_abi::FrontendKey;
 
-use super::{FrontendKind, ObjectName, ServiceKey, describe_frontend};
+use super::{FrontendKind, Invalid, ObjectName, ServiceKey, describe_frontend};
 
 /// Something lasting that keeps part of a Service from being served. The text names no node, so
 /// that every node words it alike.
@@ -32,30 +32,6 @@ impl fmt::Display for Problem {
             }
             Self::LostClaim(lost) => lost.fmt(f),
         }
-    }
-}
-
-/// An entry of an object that was left out.
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub struct Invalid {
-    pub field: &'static str,
-    pub value: Box<str>,
-    /// Completes "it ...".
-    pub fault: &'static str,
-}
-
-impl Invalid {
-    const LONGEST_VALUE: usize = 80;
-
-    pub fn new(field: &'static str, value: impl fmt::Display, fault: &'static str) -> Self {
-        let value = value.to_string().chars().take(Self::LONGEST_VALUE).collect();
-        Self { field, value, fault }
-    }
-}
-
-impl fmt::Display for Invalid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} \"{}\" is ignored: it {}", self.field, self.value.escape_debug(), self.fault)
     }
 }
 

@@ -1,4 +1,4 @@
-//! A small map whose whole content the agent dictates.
+//! A cache of a small map whose whole content the agent dictates.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -7,13 +7,13 @@ use bytemuck::Pod;
 
 use crate::dataplane::Map;
 
-pub struct Mirror<K, V> {
+pub struct MapCache<K, V> {
     map: Map<K, V>,
     /// What the map is believed to hold.
     written: BTreeMap<K, V>,
 }
 
-impl<K: Pod + Ord, V: Pod + Eq> Mirror<K, V> {
+impl<K: Pod + Ord, V: Pod + Eq> MapCache<K, V> {
     pub fn new(map: Map<K, V>) -> io::Result<Self> {
         let written = map.entries().collect::<io::Result<_>>()?;
         Ok(Self { map, written })

@@ -8,26 +8,26 @@ use weir_abi::{Address, Config, Device, LocalAddress};
 
 use super::attachments::Attachments;
 use super::facts::Facts;
-use super::map_cache::Mirror;
+use super::map_cache::MapCache;
 use crate::dataplane::Dataplane;
 use crate::host::{Class, Snapshot, default_snat_ports, ephemeral_ports, netns_cookie};
 
 /// Each write returns whether it changed anything.
-pub struct Tables {
-    config: Mirror<u32, Config>,
-    devices: Mirror<u32, Device>,
-    addresses: Mirror<Address, LocalAddress>,
+pub struct NodeMaps {
+    config: MapCache<u32, Config>,
+    devices: MapCache<u32, Device>,
+    addresses: MapCache<Address, LocalAddress>,
     netns_cookie: u64,
     snat_ports: std::ops::RangeInclusive<u16>,
 }
 
-impl Tables {
+impl NodeMaps {
     pub fn open(dataplane: &Dataplane) -> io::Result<Self> {
         let maps = dataplane.maps();
         Ok(Self {
-            config: Mirror::new(maps.config.clone())?,
-            devices: Mirror::new(maps.devices.clone())?,
-            addresses: Mirror::new(maps.addresses.clone())?,
+            config: MapCache::new(maps.config.clone())?,
+            devices: MapCache::new(maps.devices.clone())?,
+            addresses: MapCache::new(maps.addresses.clone())?,
             netns_cookie: netns_cookie()?,
             snat_ports: default_snat_ports(&ephemeral_ports()),
         })

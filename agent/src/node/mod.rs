@@ -9,4 +9,4 @@ mod status;
 mod thread;
 
 pub use status::{DeviceStatus, Status};
-pub use thread::Hooks;
+pub use thread::ReconcilerThread;

@@ -1,4 +1,4 @@
-//! One round of bringing the hooks and the node's maps in line with the node.
+//! Brings the hooks and the node's maps in line with the node.
 
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -10,7 +10,7 @@ use tracing::warn;
 
 use super::attachments::Attachments;
 use super::facts::Facts;
-use super::maps::Tables;
+use super::maps::NodeMaps;
 use super::status::Status;
 use crate::dataplane::{Dataplane, find_cgroup_root, now};
 use crate::host::{Follower, classify};
@@ -26,65 +26,65 @@ pub enum Depth {
     Audit,
 }
 
-pub struct Keeper<'a> {
+pub struct Reconciler<'a> {
     dataplane: &'a Dataplane,
     follower: Follower,
     settings: NodeSettings,
-    tables: Tables,
+    maps: NodeMaps,
     attachments: Attachments<'a>,
     status: watch::Sender<Status>,
     /// Pins and entries of maps that something else had changed.
     edits: u64,
-    /// How deep the next round must go at least.
+    /// How deep the next reconcile must go at least.
     owed: Depth,
 }
 
-impl AsFd for Keeper<'_> {
+impl AsFd for Reconciler<'_> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.follower.as_fd()
     }
 }
 
-impl<'a> Keeper<'a> {
+impl<'a> Reconciler<'a> {
     pub fn start(
         dataplane: &'a Dataplane,
         settings: NodeSettings,
         status: watch::Sender<Status>,
     ) -> Result<Self> {
         let cgroup = settings.cgroup_root.clone().map_or_else(find_cgroup_root, Ok)?;
-        let mut keeper = Self {
+        let mut reconciler = Self {
             dataplane,
             follower: Follower::open().context("cannot listen to netlink")?,
             settings,
-            tables: Tables::open(dataplane).context("cannot read the node's maps")?,
+            maps: NodeMaps::open(dataplane).context("cannot read the node's maps")?,
             attachments: Attachments::new(dataplane.attacher()?, cgroup),
             status,
             edits: 0,
             owed: Depth::Everything,
         };
-        keeper.round(Depth::Audit)?;
-        let policy = &keeper.settings.devices;
-        let classes = classify(keeper.follower.snapshot(), policy);
+        reconciler.reconcile(Depth::Audit)?;
+        let policy = &reconciler.settings.devices;
+        let classes = classify(reconciler.follower.snapshot(), policy);
         if !policy.xdp.is_empty() && classes.values().all(|class| !class.xdp) {
             warn!("--xdp names no Ethernet uplink; for a bond, name the bond and not its ports");
         }
-        Ok(keeper)
+        Ok(reconciler)
     }
 
     pub fn update(&mut self, settings: NodeSettings) -> Result<()> {
         self.settings = settings;
-        self.round(Depth::Everything)
+        self.reconcile(Depth::Everything)
     }
 
     pub fn take_over(&mut self) -> Result<()> {
         self.beat(now());
         self.dataplane.take_over()?;
-        self.round(Depth::Audit)
+        self.reconcile(Depth::Audit)
     }
 
-    pub fn round(&mut self, depth: Depth) -> Result<()> {
+    pub fn reconcile(&mut self, depth: Depth) -> Result<()> {
         let depth = depth.max(self.owed);
-        let result = self.try_round(depth);
+        let result = self.try_reconcile(depth);
         self.owed = if result.is_ok() { Depth::Changes } else { depth.max(Depth::Everything) };
         let failure = result.as_ref().err().map(|error| format!("{error:#}"));
         self.status.send_if_modified(|status| {
@@ -101,7 +101,7 @@ impl<'a> Keeper<'a> {
         result
     }
 
-    fn try_round(&mut self, mut depth: Depth) -> Result<()> {
+    fn try_reconcile(&mut self, mut depth: Depth) -> Result<()> {
         let started = now();
         let changes = self.follower.catch_up().context("cannot read the node's devices")?;
         if changes.paths {
@@ -112,14 +112,14 @@ impl<'a> Keeper<'a> {
         }
         if depth == Depth::Audit {
             let edits = self.dataplane.restore_pins()?
-                + self.tables.audit().context("cannot read the node's maps")?;
+                + self.maps.audit().context("cannot read the node's maps")?;
             if edits > 0 {
                 warn!(edits, "something else edited or unpinned the node's maps; repairing");
                 self.edits += edits;
             }
         }
         if changes.snapshot || depth > Depth::Changes {
-            self.reconcile(depth == Depth::Audit, started)?;
+            self.apply(depth == Depth::Audit, started)?;
         }
         if self.dataplane.is_in_charge() {
             self.beat(started);
@@ -132,16 +132,16 @@ impl<'a> Keeper<'a> {
         self.dataplane.runtime().heartbeat().store(time, Ordering::SeqCst);
     }
 
-    fn reconcile(&mut self, audit: bool, started: u32) -> Result<()> {
+    fn apply(&mut self, audit: bool, started: u32) -> Result<()> {
         let host = self.follower.snapshot();
         let classes = classify(host, &self.settings.devices);
         let facts = Facts::new(host, &self.settings.node_ips);
         let local = facts.local_addresses(&self.settings.node_port_networks);
 
         // A program must find its device's entry, so the maps come before the hooks.
-        let mut changed = self.tables.write_config(host, &facts, &self.settings.config)?;
-        changed |= self.tables.write_addresses(&local)?;
-        changed |= self.tables.write_devices(host, &facts, &classes, &self.attachments)?;
+        let mut changed = self.maps.write_config(host, &facts, &self.settings.config)?;
+        changed |= self.maps.write_addresses(&local)?;
+        changed |= self.maps.write_devices(host, &facts, &classes, &self.attachments)?;
         if changed {
             self.dataplane.runtime().bump_generation();
         }
@@ -151,11 +151,11 @@ impl<'a> Keeper<'a> {
                 self.beat(started);
                 self.attachments.hook_sockets()?;
             }
-            if self.tables.write_devices(host, &facts, &classes, &self.attachments)? {
+            if self.maps.write_devices(host, &facts, &classes, &self.attachments)? {
                 self.dataplane.runtime().bump_generation();
             }
         }
-        self.tables.forget_devices_except(&classes)?;
+        self.maps.forget_devices_except(&classes)?;
 
         let devices = host.links().map(|link| self.attachments.status(link, &classes[&link.index]));
         let answering = local.iter().filter(|(_, entry)| entry.node_ports != 0);

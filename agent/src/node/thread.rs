@@ -1,4 +1,4 @@
-//! A thread that keeps weir's hooks, and the maps that describe the node, in step with the node.
+//! The reconciler's thread: it wakes for netlink's news, for commands, and for the heartbeat.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::Ordering;
@@ -11,7 +11,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, recv, send, socketpair};
 use tokio::sync::watch;
 
-use super::reconciler::{Depth, Keeper};
+use super::reconciler::{Depth, Reconciler};
 use super::status::Status;
 use crate::dataplane::{Dataplane, now};
 use crate::node_config::NodeSettings;
@@ -29,7 +29,7 @@ enum Command {
 type Reply = mpsc::Sender<Result<()>>;
 
 /// Dropping it stops the thread, and leaves everything attached.
-pub struct Hooks {
+pub struct ReconcilerThread {
     dataplane: Arc<Dataplane>,
     commands: mpsc::Sender<(Command, Reply)>,
     status: watch::Receiver<Status>,
@@ -37,7 +37,7 @@ pub struct Hooks {
     worker: Option<(OwnedFd, JoinHandle<()>)>,
 }
 
-impl Hooks {
+impl ReconcilerThread {
     /// Hooks the calling thread's network namespace, and returns when that is done. If an earlier
     /// agent's programs still serve from other maps, they are left alone until [`Self::synced`].
     pub fn start(dataplane: Arc<Dataplane>, settings: NodeSettings) -> Result<Self> {
@@ -47,16 +47,16 @@ impl Hooks {
         let (publisher, status) = watch::channel(Status::default());
         let (reply, started) = mpsc::channel();
         let shared = Arc::clone(&dataplane);
-        let work = move || match Keeper::start(&shared, settings, publisher) {
-            Ok(mut keeper) => {
+        let work = move || match Reconciler::start(&shared, settings, publisher) {
+            Ok(mut reconciler) => {
                 let _ = reply.send(Ok(()));
-                serve(&mut keeper, &rung, &inbox);
+                serve(&mut reconciler, &rung, &inbox);
             }
             Err(error) => drop(reply.send(Err(error))),
         };
-        let thread = std::thread::Builder::new().name("hooks".into()).spawn(work)?;
-        let hooks = Self { dataplane, commands, status, worker: Some((bell, thread)) };
-        started.recv().context("the hooks' thread has died")?.map(|()| hooks)
+        let thread = std::thread::Builder::new().name("reconciler".into()).spawn(work)?;
+        let this = Self { dataplane, commands, status, worker: Some((bell, thread)) };
+        started.recv().context("the reconciler's thread has died")?.map(|()| this)
     }
 
     /// Returns when the new settings are in force.
@@ -84,11 +84,11 @@ impl Hooks {
         if let (Ok(()), Some((bell, _))) = (self.commands.send((command, reply)), &self.worker) {
             send(bell.as_raw_fd(), &[0], MsgFlags::MSG_NOSIGNAL)?;
         }
-        answer.recv().context("the hooks' thread has died")?
+        answer.recv().context("the reconciler's thread has died")?
     }
 }
 
-impl Drop for Hooks {
+impl Drop for ReconcilerThread {
     fn drop(&mut self) {
         if let Some((bell, thread)) = self.worker.take() {
             drop(bell);
@@ -97,25 +97,29 @@ impl Drop for Hooks {
     }
 }
 
-fn serve(keeper: &mut Keeper<'_>, bell: &OwnedFd, inbox: &mpsc::Receiver<(Command, Reply)>) {
+fn serve(
+    reconciler: &mut Reconciler<'_>,
+    bell: &OwnedFd,
+    inbox: &mpsc::Receiver<(Command, Reply)>,
+) {
     let mut audit_due = Instant::now() + AUDIT;
     loop {
         let mut sources =
-            [bell.as_fd(), keeper.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        // An interruption only brings the next round forward.
+            [bell.as_fd(), reconciler.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        // An interruption only brings the next reconcile forward.
         let _ = poll(&mut sources, HEARTBEAT_MILLISECONDS);
         if recv(bell.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT) == Ok(0) {
             return;
         }
         for (command, reply) in inbox.try_iter() {
             let _ = reply.send(match command {
-                Command::Update(settings) => keeper.update(*settings),
-                Command::TakeOver => keeper.take_over(),
+                Command::Update(settings) => reconciler.update(*settings),
+                Command::TakeOver => reconciler.take_over(),
             });
         }
         let audit = Instant::now() >= audit_due;
-        // The keeper publishes a failure, and tries again in the next round.
-        let _ = keeper.round(if audit { Depth::Audit } else { Depth::Changes });
+        // The reconciler publishes a failure, and tries again next time.
+        let _ = reconciler.reconcile(if audit { Depth::Audit } else { Depth::Changes });
         if audit {
             audit_due = Instant::now() + AUDIT;
         }

@@ -3,18 +3,18 @@
 use weir_abi::{FrontendKey, MemberKey, RangeKey, names};
 
 use super::installed::Installed;
-use super::shadow::{Fault, Shadow};
-use super::{Cursor, ServiceMaps, Table};
+use super::map_cache::{Fault, ServiceMapCache};
+use super::{Cursor, ServiceMaps, ServiceTable};
 
-/// Where the audit of a table with a [`Shadow`] stands.
+/// Where the audit of a table with a [`ServiceMapCache`] stands.
 #[derive(Clone, Copy)]
 pub(super) enum Pass<K> {
-    Table(Cursor),
-    Shadow(Option<K>),
+    Map(Cursor),
+    Cache(Option<K>),
 }
 
 impl<K> Pass<K> {
-    const START: Self = Self::Table(Cursor(0));
+    const START: Self = Self::Map(Cursor(0));
 }
 
 /// In the order of writing, so that nothing is restored before what it points at.
@@ -84,18 +84,18 @@ impl Audit {
     }
 }
 
-fn advance<T: Table>(
-    shadow: &mut Shadow<T>,
+fn advance<T: ServiceTable>(
+    cache: &mut ServiceMapCache<T>,
     maps: &mut impl ServiceMaps,
     pass: Pass<T::Key>,
     repairs: &mut usize,
 ) -> Result<Option<Pass<T::Key>>, Fault> {
     Ok(match pass {
-        Pass::Table(from) => {
-            Some(shadow.audit_page(maps, from, repairs)?.map_or(Pass::Shadow(None), Pass::Table))
+        Pass::Map(from) => {
+            Some(cache.audit_page(maps, from, repairs)?.map_or(Pass::Cache(None), Pass::Map))
         }
-        Pass::Shadow(after) => {
-            shadow.audit_missing(maps, after, repairs)?.map(|last| Pass::Shadow(Some(last)))
+        Pass::Cache(after) => {
+            cache.audit_missing(maps, after, repairs)?.map(|last| Pass::Cache(Some(last)))
         }
     })
 }

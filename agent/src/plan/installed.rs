@@ -6,9 +6,10 @@ use std::time::Instant;
 
 use weir_abi::{Address, Frontend, FrontendKey, MemberKey};
 
+use super::distinct::distinct;
 use super::lists::Lists;
+use super::map_cache::ServiceMapCache;
 use super::sets::Sets;
-use super::shadow::Shadow;
 use super::slots::Slots;
 use super::table::{Frontends, Members, Ports, Services};
 use super::{Dropping, Report, ServiceMaps};
@@ -31,10 +32,10 @@ pub(super) struct Share {
 
 pub(super) struct Installed<M> {
     pub maps: M,
-    pub frontends: Shadow<Frontends>,
-    pub members: Shadow<Members>,
-    pub records: Shadow<Services>,
-    pub ports: Shadow<Ports>,
+    pub frontends: ServiceMapCache<Frontends>,
+    pub members: ServiceMapCache<Members>,
+    pub records: ServiceMapCache<Services>,
+    pub ports: ServiceMapCache<Ports>,
     pub sets: Sets,
     pub lists: Lists,
     pub slots: Slots,
@@ -46,19 +47,11 @@ pub(super) struct Installed<M> {
     pub report: Report,
 }
 
-pub(super) fn distinct<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut items: Vec<_> = items.into_iter().collect();
-    items.sort_unstable();
-    items.dedup();
-    items.shrink_to_fit();
-    items
-}
-
 impl<M: ServiceMaps> Installed<M> {
     /// Reads the maps, and writes nothing.
     pub fn adopt(maps: M, traffic_slots: u16, now: Instant) -> io::Result<Self> {
-        let frontends = Shadow::<Frontends>::adopt(&maps)?;
-        let records = Shadow::<Services>::adopt(&maps)?;
+        let frontends = ServiceMapCache::<Frontends>::adopt(&maps)?;
+        let records = ServiceMapCache::<Services>::adopt(&maps)?;
         let mut shares: BTreeMap<_, _> =
             records.iter().map(|(id, _)| (*id, Share::default())).collect();
         let mut owners = BTreeMap::new();
@@ -76,8 +69,8 @@ impl<M: ServiceMaps> Installed<M> {
         }
         let ids: Vec<_> = shares.keys().copied().collect();
         let mut installed = Self {
-            members: Shadow::adopt(&maps)?,
-            ports: Shadow::empty(),
+            members: ServiceMapCache::adopt(&maps)?,
+            ports: ServiceMapCache::empty(),
             sets: Sets::adopt(&maps, now)?,
             lists: Lists::adopt(&maps, now)?,
             slots: Slots::new(traffic_slots, owners),

@@ -8,8 +8,9 @@ use std::time::Instant;
 
 use weir_abi::{Address, Frontend, FrontendKey, Member, PortUse, Service, protocol};
 
-use super::installed::{Installed, distinct};
-use super::shadow::Fault;
+use super::distinct::distinct;
+use super::installed::Installed;
+use super::map_cache::Fault;
 use super::{ServiceMaps, Target};
 
 #[derive(Clone, Copy, Eq, PartialEq)]

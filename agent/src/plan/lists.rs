@@ -7,12 +7,12 @@ use std::time::Instant;
 use weir_abi::RangeKey;
 
 use super::holds::Holds;
-use super::shadow::{Fault, Shadow};
+use super::map_cache::{Fault, ServiceMapCache};
 use super::table::Ranges;
 use super::{RangeList, ServiceMaps};
 
 pub(super) struct Lists {
-    pub entries: Shadow<Ranges>,
+    pub entries: ServiceMapCache<Ranges>,
     pub holds: Holds,
     /// Each list's keys that may be in the map.
     keys: HashMap<u64, Vec<RangeKey>>,
@@ -21,7 +21,7 @@ pub(super) struct Lists {
 impl Lists {
     /// Every list but that of the ServiceCIDRs starts out released.
     pub fn adopt(maps: &impl ServiceMaps, now: Instant) -> io::Result<Self> {
-        let entries = Shadow::<Ranges>::adopt(maps)?;
+        let entries = ServiceMapCache::<Ranges>::adopt(maps)?;
         let mut keys = HashMap::<_, Vec<_>>::new();
         let mut holds = Holds::default();
         for (key, _) in entries.iter() {

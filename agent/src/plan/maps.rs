@@ -11,25 +11,25 @@ use weir_abi::{
 };
 
 /// One of the Service maps, with the types of its entries.
-pub trait Table: 'static {
+pub trait ServiceTable: 'static {
     type Key: Pod + Debug + Hash + Ord;
     type Value: Pod + Debug + Eq;
     /// One of [`weir_abi::names`].
     const NAME: &'static str;
 }
 
-/// The [`Table`]s.
+/// The [`ServiceTable`]s.
 pub mod table {
     use super::{
         Backend, BackendKey, Frontend, FrontendKey, Member, MemberKey, PortUse, RangeKey, Service,
-        Table, names,
+        ServiceTable, names,
     };
 
     macro_rules! tables {
         ($($table:ident($name:ident): $key:ty => $value:ty;)*) => {$(
             pub struct $table;
 
-            impl Table for $table {
+            impl ServiceTable for $table {
                 type Key = $key;
                 type Value = $value;
                 const NAME: &'static str = names::$name;
@@ -62,20 +62,24 @@ pub struct Cursor(pub u64);
 
 pub trait ServiceMaps {
     /// Adds or replaces entries, each one atomically. The slices are equally long.
-    fn put<T: Table>(&mut self, keys: &[T::Key], values: &[T::Value]) -> Result<(), WriteError>;
+    fn put<T: ServiceTable>(
+        &mut self,
+        keys: &[T::Key],
+        values: &[T::Value],
+    ) -> Result<(), WriteError>;
 
     /// Removes entries; one that is already gone is no error. Never called on [`table::Ports`].
-    fn delete<T: Table>(&mut self, keys: &[T::Key]) -> Result<(), WriteError>;
+    fn delete<T: ServiceTable>(&mut self, keys: &[T::Key]) -> Result<(), WriteError>;
 
-    fn get<T: Table>(&self, key: &T::Key) -> io::Result<Option<T::Value>>;
+    fn get<T: ServiceTable>(&self, key: &T::Key) -> io::Result<Option<T::Value>>;
 
     /// The most entries that the table can hold.
-    fn capacity<T: Table>(&self) -> usize;
+    fn capacity<T: ServiceTable>(&self) -> usize;
 
     /// Shows `visit` the entries from `from` on, about a thousand of them (all of
     /// [`table::Ranges`]), and returns where to go on, or `None` at the end. The default cursor is
     /// the start. An entry that is left alone during a pass is seen exactly once.
-    fn read_page<T: Table>(
+    fn read_page<T: ServiceTable>(
         &self,
         from: Cursor,
         visit: impl FnMut(&T::Key, &T::Value),
@@ -88,7 +92,10 @@ pub trait ServiceMaps {
     fn reset_traffic(&mut self, slot: u16) -> Result<(), WriteError>;
 
     /// Shows `visit` every entry.
-    fn read_all<T: Table>(&self, mut visit: impl FnMut(&T::Key, &T::Value)) -> io::Result<()> {
+    fn read_all<T: ServiceTable>(
+        &self,
+        mut visit: impl FnMut(&T::Key, &T::Value),
+    ) -> io::Result<()> {
         let mut next = Some(Cursor::default());
         while let Some(from) = next {
             next = self.read_page::<T>(from, &mut visit)?;

@@ -11,13 +11,13 @@ use ipnet::IpNet;
 use weir_abi::{RangeKey, Service};
 
 use super::installed::Installed;
+use super::map_cache::Fault;
 use super::retries::Retries;
-use super::shadow::Fault;
 use super::table::{Backends, Frontends, Members, Ranges, Services};
 use super::task::{Progress, Task};
 use super::turns::{Turn, Turns, Work};
 use super::upkeep::Upkeep;
-use super::{Dropping, MapUse, Obstacle, RangeList, Report, SLICE, ServiceMaps, Table};
+use super::{Dropping, MapUse, Obstacle, RangeList, Report, SLICE, ServiceMaps, ServiceTable};
 use crate::model::{Model, ServiceKey, ServiceView};
 
 /// Each holds all of its backends in memory.
@@ -166,7 +166,7 @@ impl<M: ServiceMaps> Planner<M> {
         ]
     }
 
-    fn use_of<T: Table>(&self, entries: usize) -> MapUse {
+    fn use_of<T: ServiceTable>(&self, entries: usize) -> MapUse {
         MapUse { map: T::NAME, entries, capacity: self.installed.maps.capacity::<T>() }
     }
 

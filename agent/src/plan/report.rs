@@ -3,7 +3,7 @@
 use weir_abi::{Frontend, Service, family, frontend_kind};
 
 use super::WriteError;
-use super::installed::distinct;
+use super::distinct::distinct;
 use crate::model::ServiceKey;
 
 /// Why a Service stays as it was.

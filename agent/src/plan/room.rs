@@ -2,7 +2,7 @@
 
 use super::installed::{Installed, Share};
 use super::table::{Backends, Frontends, Members, Ranges, Services};
-use super::{SLICE, ServiceMaps, Table, Target};
+use super::{SLICE, ServiceMaps, ServiceTable, Target};
 
 /// A change writes its new entries before it frees the old ones. So Services may not grow into the
 /// last eighth of a map: endpoints must still be able to roll when it is full.
@@ -37,7 +37,7 @@ impl Demand {
         Self { used, live: used, added, growth: added.min(wanted.saturating_sub(installed)) }
     }
 
-    fn judge<T: Table>(&self, maps: &impl ServiceMaps) -> Room {
+    fn judge<T: ServiceTable>(&self, maps: &impl ServiceMaps) -> Room {
         let capacity = maps.capacity::<T>();
         let (released, needed) = (self.used - self.live, self.used + self.added);
         let crowded =

@@ -1,15 +1,15 @@
 //! The backend sets in the map. Of each, only its size and a checksum are kept in memory.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hasher};
 use std::io;
 use std::ops::{Bound, Range};
 use std::time::Instant;
 
-use weir_abi::{Backend, BackendKey};
+use weir_abi::BackendKey;
 
+use super::checksum::entry_checksum;
 use super::holds::Holds;
-use super::shadow::Fault;
+use super::map_cache::Fault;
 use super::table::Backends;
 use super::{BackendSet, Cursor, SLICE, ServiceMaps, WriteError};
 
@@ -31,21 +31,6 @@ pub(super) struct Sets {
     used: usize,
     /// Entries of the sets that are held.
     held: usize,
-}
-
-/// Checksums add up, so a set's entries can be read in any order.
-fn entry_checksum(slot: u32, backend: &Backend) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    hasher.write_u32(slot);
-    hasher.write(bytemuck::bytes_of(backend));
-    hasher.finish()
-}
-
-pub(super) fn checksum(backends: &[Backend]) -> u64 {
-    (0..)
-        .zip(backends)
-        .map(|(slot, backend)| entry_checksum(slot, backend))
-        .fold(0, u64::wrapping_add)
 }
 
 fn keys(set: u64, slots: Range<u32>) -> impl DoubleEndedIterator<Item = BackendKey> {

@@ -6,7 +6,8 @@ use weir_abi::{
     Backend, Frontend, FrontendKey, Member, MemberKey, RangeKey, Service, frontend_kind, tick,
 };
 
-use super::sets::checksum;
+use super::checksum::checksum;
+use super::distinct::distinct;
 use crate::model::{ServiceView, WantedPort};
 
 /// Its ID is a hash of its content, so equal sets are shared and no ID ever names another.
@@ -27,7 +28,7 @@ pub struct RangeList {
 impl RangeList {
     pub fn with_id(id: u64, ranges: &[IpNet]) -> Self {
         let key = |range: &IpNet| RangeKey::prefix(id, range.network(), range.prefix_len());
-        Self { id, keys: super::installed::distinct(ranges.iter().map(key)) }
+        Self { id, keys: distinct(ranges.iter().map(key)) }
     }
 }
 

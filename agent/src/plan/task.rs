@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use super::installed::Installed;
 use super::job::Job;
+use super::map_cache::Fault;
 use super::room::Room;
-use super::shadow::Fault;
 use super::target::Draft;
 use super::{ServiceMaps, Target, WriteError};
 use crate::model::ServiceView;

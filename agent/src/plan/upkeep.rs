@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::ServiceMaps;
 use super::audit::Audit;
 use super::installed::Installed;
-use super::shadow::Fault;
+use super::map_cache::Fault;
 
 /// How long a program may go on reading a set that its frontend has left. It needs microseconds.
 const GRACE: Duration = Duration::from_secs(2);

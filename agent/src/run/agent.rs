@@ -15,8 +15,8 @@ use super::notices::Notices;
 use super::remembered::Remembered;
 use super::telemetry::Telemetry;
 use crate::config::Settings;
-use crate::conntrack::Sweeper;
-use crate::dataplane::{self, Dataplane, ServiceTables};
+use crate::conntrack::GarbageCollector;
+use crate::dataplane::{self, Dataplane, KernelServiceMaps};
 use crate::http::Servers;
 use crate::metrics::Metrics;
 use crate::migrate::{self, StaleFlows};
@@ -41,10 +41,10 @@ pub(super) struct Agent {
     /// The Services whose health checks are answered from the last agent's maps.
     remembered_checks: Vec<u64>,
     cluster: Cluster,
-    planner: Planner<ServiceTables>,
+    planner: Planner<KernelServiceMaps>,
     node: Node,
     dataplane: Arc<Dataplane>,
-    sweeper: Sweeper,
+    gc: GarbageCollector,
     /// `None` until the first sync.
     stale_flows: Option<StaleFlows>,
     http: Servers,
@@ -76,7 +76,7 @@ impl Agent {
                 .flat_map(|it| it.checks)
                 .map(|(id, _)| id)
                 .collect(),
-            sweeper: Sweeper::start(dataplane.clone())?,
+            gc: GarbageCollector::start(dataplane.clone())?,
             stale_flows: None,
             notices: Notices::new(cluster.recorder.clone()),
             telemetry: Telemetry::new(metrics, dataplane.clone()),
@@ -165,7 +165,7 @@ impl Agent {
 
     fn publish(&mut self, report: &Report) {
         if report.udp_backends_left {
-            self.sweeper.close_stale_sockets();
+            self.gc.close_stale_sockets();
             self.stale_flows.iter().for_each(StaleFlows::look);
         }
         for (id, record) in &report.health_checks {
@@ -231,7 +231,7 @@ impl Agent {
         }
         self.telemetry.sample_cluster(staleness, self.notices.lost_claims());
         self.telemetry.sample_planner(&mut self.planner);
-        self.telemetry.sample_sweeper(self.sweeper.stats());
+        self.telemetry.sample_gc(self.gc.stats());
         if let Some(status) = self.node.status() {
             self.telemetry.sample_hooks(&status);
         }

@@ -1,5 +1,5 @@
 //! The running agent. One task owns the model and the Service maps; threads of their own follow
-//! the host, sweep the flows and answer HTTP.
+//! the host, collect expired flows and answer HTTP.
 
 mod agent;
 mod cluster;

@@ -15,11 +15,11 @@ use crate::config::{DetectLocal, Settings};
 use crate::dataplane::Dataplane;
 use crate::http::Servers;
 use crate::model::{Model, Resource};
-use crate::node::{Hooks, Status};
+use crate::node::{ReconcilerThread, Status};
 use crate::node_config::NodeFacts;
 
 struct Hooked {
-    hooks: Hooks,
+    reconciler: ReconcilerThread,
     status: watch::Receiver<Status>,
 }
 
@@ -70,7 +70,7 @@ impl Node {
 
     /// Starts serving from maps that match the cluster.
     pub fn serve(&mut self) -> anyhow::Result<()> {
-        self.hook()?.hooks.synced()?;
+        self.hook()?.reconciler.synced()?;
         self.publish();
         Ok(())
     }
@@ -100,7 +100,7 @@ impl Node {
             info!(addresses = ?facts.addresses, pod_networks = ?facts.pod_networks, "following the Node");
             self.facts = facts;
             if let Some(hooked) = &self.hooked {
-                hooked.hooks.update(self.facts.host_settings(&self.settings))?;
+                hooked.reconciler.update(self.facts.host_settings(&self.settings))?;
             }
         }
         self.publish();
@@ -128,8 +128,8 @@ impl Node {
             hooked
         } else {
             let settings = self.facts.host_settings(&self.settings);
-            let hooks = Hooks::start(self.dataplane.clone(), settings)?;
-            Hooked { status: hooks.watch(), hooks }
+            let reconciler = ReconcilerThread::start(self.dataplane.clone(), settings)?;
+            Hooked { status: reconciler.watch(), reconciler }
         };
         self.serving = true;
         Ok(self.hooked.insert(hooked))

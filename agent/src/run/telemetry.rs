@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use weir_abi::{family, names};
 
-use crate::conntrack::SweepStats;
-use crate::dataplane::{Dataplane, ServiceTables};
+use crate::conntrack::GcStats;
+use crate::dataplane::{Dataplane, KernelServiceMaps};
 use crate::host::Role;
 use crate::metrics::{KernelSample, Metrics, ServiceTraffic};
 use crate::node::Status;
@@ -20,7 +20,7 @@ pub(super) struct Telemetry {
     dataplane: Arc<Dataplane>,
     traffic_slots: Arc<TrafficSlots>,
     /// The last readings of counts that only rise.
-    sweep: SweepStats,
+    gc: GcStats,
     hook_repairs: u64,
 }
 
@@ -32,7 +32,7 @@ impl Telemetry {
             let slots = slots.lock().unwrap_or_else(PoisonError::into_inner).clone();
             read_kernel(&maps, &slots)
         });
-        Self { metrics, dataplane, traffic_slots, sweep: SweepStats::default(), hook_repairs: 0 }
+        Self { metrics, dataplane, traffic_slots, gc: GcStats::default(), hook_repairs: 0 }
     }
 
     pub fn report(&self, report: &Report) {
@@ -53,7 +53,7 @@ impl Telemetry {
         self.metrics.lost_claims.set(gauge(lost_claims));
     }
 
-    pub fn sample_planner(&self, planner: &mut Planner<ServiceTables>) {
+    pub fn sample_planner(&self, planner: &mut Planner<KernelServiceMaps>) {
         self.metrics.services.set(gauge(planner.served()));
         self.metrics.unprogrammed_services.set(gauge(planner.obstructed()));
         for it in planner.map_use() {
@@ -70,13 +70,13 @@ impl Telemetry {
         }
     }
 
-    pub fn sample_sweeper(&mut self, stats: SweepStats) {
+    pub fn sample_gc(&mut self, stats: GcStats) {
         let maps = self.dataplane.maps();
         self.metrics.set_map_use(names::FLOWS, stats.flows, maps.flows.capacity().into());
         self.metrics.set_map_use(names::PENDING, stats.pending, maps.pending.capacity().into());
-        if stats.passes > self.sweep.passes {
-            self.metrics.swept(stats.last_pass, stats.expired - self.sweep.expired);
-            self.sweep = stats;
+        if stats.passes > self.gc.passes {
+            self.metrics.collected_garbage(stats.last_pass, stats.expired - self.gc.expired);
+            self.gc = stats;
         }
     }
 

@@ -74,7 +74,7 @@ fn an_upgrade_converts_the_flows_and_a_rollback_says_what_it_lost() {
 
     lab.n1.start(&[]);
     lab.settle();
-    let line = lab.n1.wait_for_log("could not carry over");
+    let line = lab.n1.wait_for_log("could not migrate");
     assert!(line.contains(names::FLOWS) && line.contains("entries="), "{line}");
     for probe in probes(&lab, &service) {
         probe.answer();
@@ -94,7 +94,7 @@ fn flows_whose_format_stays_survive_an_upgrade_and_its_rollback() {
 
     assert_eq!(maps(&lab.n1).flows.raw().id(), flows);
     assert_eq!(pin_names(&lab.n1), ["hooks", "maps-v1"]);
-    assert!(!lab.n1.log().contains("could not carry"));
+    assert!(!lab.n1.log().contains("could not migrate"));
 }
 
 #[test]

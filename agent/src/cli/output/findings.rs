@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
-use super::{Screen, Table, Tone};
+use super::{Screen, TextTable, Tone};
 use crate::inspect::{Finding, Level};
 
 pub fn print_findings(screen: &mut Screen, findings: &[Finding]) {
-    let mut table = Table::new(["RESULT", "CHECK", "DETAIL"]);
+    let mut table = TextTable::new(["RESULT", "CHECK", "DETAIL"]);
     for finding in findings {
         let level = match finding.level {
             Level::Error => Tone::Bad.of("error"),

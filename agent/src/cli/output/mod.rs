@@ -1,6 +1,7 @@
 //! What the commands print, with kubectl's habits.
 
 mod findings;
+mod format;
 mod screen;
 mod table;
 #[cfg(test)]
@@ -10,36 +11,16 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::Serialize;
 
 pub use crate::units::{age, bytes, list, plural};
 pub use findings::{exit_code, print_findings};
-pub use screen::{Cell, Screen, Tone, print_verbatim, remark};
-pub use table::Table;
+pub use format::Format;
+pub use screen::{Cell, Render, Screen, Tone, print_verbatim, remark};
+pub use table::TextTable;
+
+pub use crate::compat::output::*;
 
 use crate::config::duration;
-
-/// Fields may be added under this version; none is removed, renamed or given another meaning.
-const API_VERSION: &str = "weir/v1";
-
-/// A command's whole answer: its fields are the JSON and the YAML, in camelCase.
-pub trait Render: Serialize {
-    /// The document's `kind`.
-    const KIND: &'static str;
-
-    /// Prints it for people.
-    fn render(&self, screen: &mut Screen);
-}
-
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, clap::ValueEnum)]
-pub enum Format {
-    #[default]
-    Text,
-    /// Text with more detail
-    Wide,
-    Json,
-    Yaml,
-}
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct OutputFlags {
@@ -112,19 +93,4 @@ impl WatchFlags {
 fn interval(text: &str) -> Result<Duration, &'static str> {
     let interval = duration::parse(text)?;
     if interval < Duration::from_millis(100) { Err("the least is 100ms") } else { Ok(interval) }
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Document<'a, T> {
-    api_version: &'static str,
-    kind: &'static str,
-    #[serde(flatten)]
-    body: &'a T,
-}
-
-impl<'a, T: Render> Document<'a, T> {
-    fn of(body: &'a T) -> Self {
-        Self { api_version: API_VERSION, kind: T::KIND, body }
-    }
 }

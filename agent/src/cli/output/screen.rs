@@ -10,9 +10,18 @@ use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::Serialize;
 
-use super::{Document, Format, Render};
+use super::format::{Document, Format};
 
 const BUFFER_SIZE: usize = 32 << 10;
+
+/// A command's whole answer: its fields are the JSON and the YAML, in camelCase.
+pub trait Render: Serialize {
+    /// The document's `kind`.
+    const KIND: &'static str;
+
+    /// Prints it for people.
+    fn render(&self, screen: &mut Screen);
+}
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub enum Tone {
@@ -110,8 +119,10 @@ impl Screen {
     pub fn show<T: Render>(&mut self, answer: &T) -> Result<()> {
         match self.format {
             Format::Text | Format::Wide => answer.render(self),
-            Format::Json => self.data(&serde_json::to_string_pretty(&Document::of(answer))?),
-            Format::Yaml => self.data(&yaml(&Document::of(answer))?),
+            Format::Json => {
+                self.data(&serde_json::to_string_pretty(&Document::of(T::KIND, answer))?);
+            }
+            Format::Yaml => self.data(&yaml(&Document::of(T::KIND, answer))?),
         }
         Ok(())
     }
@@ -153,7 +164,7 @@ impl Screen {
         }
     }
 
-    pub(super) fn preview(&self, answer: &impl Render) -> Result<String> {
+    pub(super) fn preview<T: Render>(&self, answer: &T) -> Result<String> {
         Self::capture(self.format, |screen| screen.show(answer))
     }
 

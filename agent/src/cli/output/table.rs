@@ -4,7 +4,7 @@ use super::{Cell, Screen, Tone};
 
 const GAP: usize = 3;
 
-pub struct Table<const N: usize> {
+pub struct TextTable<const N: usize> {
     /// Until it has been printed.
     head: Option<[Cell; N]>,
     rows: Vec<[Cell; N]>,
@@ -13,7 +13,7 @@ pub struct Table<const N: usize> {
     narrow: usize,
 }
 
-impl<const N: usize> Table<N> {
+impl<const N: usize> TextTable<N> {
     pub fn new(head: [&str; N]) -> Self {
         let head = head.map(|title| Tone::Strong.of(title));
         let widths = head.each_ref().map(Cell::width);

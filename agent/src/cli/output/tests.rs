@@ -1,6 +1,8 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
+use serde::Serialize;
+
 use super::*;
 
 #[derive(Serialize)]
@@ -12,7 +14,7 @@ impl Render for Note {
     const KIND: &'static str = "Note";
 
     fn render(&self, screen: &mut Screen) {
-        let mut table = Table::new(["TEXT", "LENGTH", "MORE"]).wide_columns(1);
+        let mut table = TextTable::new(["TEXT", "LENGTH", "MORE"]).wide_columns(1);
         table.row([Tone::Bad.of(&self.text), self.text.len().into(), "more".into()]);
         table.print(screen);
     }

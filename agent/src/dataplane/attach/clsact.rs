@@ -8,8 +8,8 @@ use anyhow::{Context, Result, bail};
 use netlink_bindings::tc::{OptionsMsg, Request, Tcmsg};
 
 use super::hook::{Outcome, Side};
-use crate::dataplane::object::Program;
 use crate::dataplane::pins;
+use crate::dataplane::programs::Program;
 use crate::netlink::{Socket, errno, text};
 
 /// An empty directory among a device's pins: weir added the qdisc, and may remove it.

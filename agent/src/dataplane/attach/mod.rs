@@ -16,8 +16,8 @@ use aya_obj::generated::{BPF_F_AFTER, BPF_F_BEFORE, XDP_FLAGS_DRV_MODE};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use weir_abi::names::program;
 
-use super::object::{Program, Programs};
 use super::pins::{self, PinDir};
+use super::programs::{Program, Programs};
 use super::sys::{Kind, link};
 use clsact::Clsact;
 pub use hook::{Hook, Outcome};

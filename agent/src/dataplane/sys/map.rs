@@ -7,7 +7,7 @@ use std::sync::Arc;
 use aya_obj::generated::{BPF_ANY, BPF_NOEXIST, bpf_cmd, bpf_map_type};
 use bytemuck::{Pod, Zeroable};
 
-use super::{Kind, bpf, bpf_fd, count, info, input, kind, number, object_name, output};
+use super::{Kind, bpf, count, info, input, kind, number, output};
 
 /// What a program and its map must agree on.
 #[repr(C)]
@@ -28,13 +28,6 @@ impl Shape {
     pub fn differs_only_in_size(&self, other: &Self) -> bool {
         *self == Self { max_entries: self.max_entries, ..*other }
     }
-}
-
-/// The types of a map's keys and values, in a loaded BTF object.
-pub struct Types<'a> {
-    pub btf: BorrowedFd<'a>,
-    pub key: u32,
-    pub value: u32,
 }
 
 #[repr(C)]
@@ -74,26 +67,6 @@ impl AsFd for RawMap {
 }
 
 impl RawMap {
-    pub(in crate::dataplane) fn create(
-        name: &str,
-        shape: Shape,
-        types: Option<&Types<'_>>,
-    ) -> io::Result<Self> {
-        #[repr(C)]
-        #[derive(Clone, Copy, Pod, Zeroable)]
-        struct Attr {
-            shape: Shape,
-            unused: [u32; 2],
-            name: [u8; 16],
-            ifindex: u32,
-            types: [u32; 3],
-        }
-        let types = types.map_or([0; 3], |types| [number(types.btf), types.key, types.value]);
-        let mut attr = Attr { shape, name: object_name(name), types, ..Attr::zeroed() };
-        // SAFETY: the attributes hold no address.
-        Self::from_fd(unsafe { bpf_fd(bpf_cmd::BPF_MAP_CREATE, &mut attr) }?)
-    }
-
     pub fn from_fd(fd: OwnedFd) -> io::Result<Self> {
         if kind(fd.as_fd())? != Kind::Map {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "not a map"));

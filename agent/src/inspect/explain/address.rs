@@ -5,7 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use weir_abi::{Address, FrontendKey, family};
 
-use super::{Explainer, Explanation, Finding, enumerate};
+use super::prose::enumerate;
+use super::{Explainer, Explanation, Finding};
 use crate::model::{Mode, Protocol, Service, ServicePort, ServiceView};
 
 /// `IP`, `IP:PORT` or `IP:PORT/PROTOCOL`; a missing part matches all.

@@ -1,6 +1,7 @@
 //! Causes that lie with a Service's load balancer.
 
-use super::{Finding, enumerate};
+use super::Finding;
+use super::prose::enumerate;
 use crate::model::{Balancer, IpMode, Service, ServiceType};
 
 pub(super) const VIP_MODE: &str = "VipMode";

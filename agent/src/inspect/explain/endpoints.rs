@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Explainer, Finding, enumerate};
+use super::prose::enumerate;
+use super::{Explainer, Finding};
 use crate::model::{Basis, Candidate, Protocol, ServiceView, WantedPort, family_name};
 
 impl Explainer<'_> {

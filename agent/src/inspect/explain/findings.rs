@@ -3,7 +3,8 @@
 use ipnet::IpNet;
 use weir_abi::family;
 
-use super::{Explainer, Finding, balancer, enumerate};
+use super::prose::enumerate;
+use super::{Explainer, Finding, balancer};
 use crate::inspect::verify;
 use crate::model::{Problem, Service, ServiceView, Skip, family_name};
 

@@ -5,7 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use weir_abi::{Backend, tick};
 
 use super::endpoints::{nodes_with_endpoints, port_title};
-use super::{Client, Explainer, Finding, Outcome, Path, Route, enumerate};
+use super::prose::enumerate;
+use super::{Client, Explainer, Finding, Outcome, Path, Route};
 use crate::model::{
     FrontendKind, ServiceView, WantedFrontend, WantedPort, describe_frontend, family_name,
 };

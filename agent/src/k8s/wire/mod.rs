@@ -7,6 +7,7 @@ mod address;
 mod intern;
 mod meta;
 mod node;
+mod null;
 mod service;
 mod slice;
 
@@ -15,6 +16,7 @@ use serde::{Deserialize, Deserializer};
 pub(super) use intern::known_nodes;
 pub(super) use meta::{Identity, ListMeta, Meta, Status};
 pub(super) use node::{Node, ServiceCidr};
+pub(super) use null::nullable;
 pub(super) use service::Service;
 pub(super) use slice::{Endpoint, Slice, SlicePort};
 
@@ -29,13 +31,6 @@ pub(super) trait Object:
 
     /// An object that weir has no use for counts as deleted, since it may once have had one.
     fn into_event(self) -> Event;
-}
-
-/// Go writes an empty list as `null`, and people leave a YAML key without a value.
-pub(super) fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    deserializer: D,
-) -> Result<T, D::Error> {
-    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
 /// Stands for a value that is no 32-bit number, so that it spoils only its own entry.

@@ -5,23 +5,23 @@ use std::io;
 use bytemuck::cast_slice;
 use weir_abi::names;
 
-use super::map::{Map, RawMap};
+use super::map::{Map, RawMap, is_full};
 use super::maps::Maps;
 use super::shared::RuntimeWords;
-use crate::plan::{Cursor, ServiceMaps, Table, WriteError};
+use crate::plan::{Cursor, ServiceMaps, ServiceTable, WriteError};
 
 #[derive(Clone, Debug)]
-pub struct ServiceTables {
+pub struct KernelServiceMaps {
     maps: Maps,
     runtime: RuntimeWords,
 }
 
-impl ServiceTables {
+impl KernelServiceMaps {
     pub fn new(maps: Maps, runtime: RuntimeWords) -> Self {
         Self { maps, runtime }
     }
 
-    fn raw<T: Table>(&self) -> &RawMap {
+    fn raw<T: ServiceTable>(&self) -> &RawMap {
         match T::NAME {
             names::FRONTENDS => self.maps.frontends.raw(),
             names::BACKENDS => self.maps.backends.raw(),
@@ -34,34 +34,33 @@ impl ServiceTables {
     }
 }
 
-/// A hash map and a trie say it differently.
-pub(super) fn is_full(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::E2BIG | libc::ENOSPC))
-}
-
 fn write_error(map: &'static str, source: io::Error) -> WriteError {
     if is_full(&source) { WriteError::Full { map } } else { WriteError::Failed { map, source } }
 }
 
-impl ServiceMaps for ServiceTables {
-    fn put<T: Table>(&mut self, keys: &[T::Key], values: &[T::Value]) -> Result<(), WriteError> {
+impl ServiceMaps for KernelServiceMaps {
+    fn put<T: ServiceTable>(
+        &mut self,
+        keys: &[T::Key],
+        values: &[T::Value],
+    ) -> Result<(), WriteError> {
         let written = self.raw::<T>().update_batch(cast_slice(keys), cast_slice(values));
         written.map_err(|error| write_error(T::NAME, error))
     }
 
-    fn delete<T: Table>(&mut self, keys: &[T::Key]) -> Result<(), WriteError> {
+    fn delete<T: ServiceTable>(&mut self, keys: &[T::Key]) -> Result<(), WriteError> {
         self.raw::<T>().delete_batch(cast_slice(keys)).map_err(|error| write_error(T::NAME, error))
     }
 
-    fn get<T: Table>(&self, key: &T::Key) -> io::Result<Option<T::Value>> {
+    fn get<T: ServiceTable>(&self, key: &T::Key) -> io::Result<Option<T::Value>> {
         Map::new(self.raw::<T>().clone())?.get(key)
     }
 
-    fn capacity<T: Table>(&self) -> usize {
+    fn capacity<T: ServiceTable>(&self) -> usize {
         self.raw::<T>().shape().max_entries as usize
     }
 
-    fn read_page<T: Table>(
+    fn read_page<T: ServiceTable>(
         &self,
         from: Cursor,
         visit: impl FnMut(&T::Key, &T::Value),

@@ -1,10 +1,10 @@
-//! A table, and the planner's copy of what is in it.
+//! The planner's cache of one Service map, through which it writes that map.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::{Bound, RangeInclusive};
 
-use super::{Cursor, SLICE, ServiceMaps, Table, WriteError};
+use super::{Cursor, SLICE, ServiceMaps, ServiceTable, WriteError};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
@@ -21,19 +21,19 @@ struct Entry<V> {
     seen: bool,
 }
 
-pub(super) struct Shadow<T: Table> {
+pub(super) struct ServiceMapCache<T: ServiceTable> {
     entries: BTreeMap<T::Key, Entry<T::Value>>,
 }
 
-impl<T: Table> Shadow<T> {
+impl<T: ServiceTable> ServiceMapCache<T> {
     pub fn empty() -> Self {
         Self { entries: BTreeMap::new() }
     }
 
     pub fn adopt(maps: &impl ServiceMaps) -> io::Result<Self> {
-        let mut shadow = Self::empty();
-        maps.read_all::<T>(|key, value| shadow.note(*key, Some(*value)))?;
-        Ok(shadow)
+        let mut cache = Self::empty();
+        maps.read_all::<T>(|key, value| cache.note(*key, Some(*value)))?;
+        Ok(cache)
     }
 
     pub fn len(&self) -> usize {

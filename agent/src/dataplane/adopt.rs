@@ -1,0 +1,150 @@
+//! Which pinned maps an agent can use as they are, and which it must make anew.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::atomic::Ordering;
+
+use anyhow::{Context, Result};
+use tracing::{info, warn};
+use weir_abi::names;
+
+use super::entries;
+use super::layout::{DERIVED, Layout, Pinned, is_derived, open_pinned, pin_with_format};
+use super::map::{RawMap, is_full};
+use super::object::Object;
+use super::pins::{self, MapDirectory, PinDir};
+use super::shared::{PresenceFilter, RuntimeWords};
+use super::sizes::flag_for;
+
+/// Returns the maps for this agent's programs, all pinned under its layout.
+///
+/// A map that it displaces stays pinned beside them, so a crash at any point loses nothing.
+pub fn adopt(pins: &PinDir, object: &Object, layout: &Layout) -> Result<BTreeMap<String, RawMap>> {
+    let own = MapDirectory::of(pins.path(), layout.version);
+    let directories = pins::map_directories(pins.path()).context("cannot list the pins")?;
+    let foreign: Vec<_> = directories.iter().filter(|dir| dir.version != own.version).collect();
+    let fits = |name: &str, pinned: &Pinned| {
+        pinned.format == layout.format(name)
+            && pinned.map.shape().differs_only_in_size(&object.shape(name))
+    };
+
+    let (mut kept, mut unusable) = (BTreeMap::new(), Vec::new());
+    for name in object.lasting_maps() {
+        if let Some(pinned) = open_pinned(&own, name)?.filter(|pinned| fits(name, pinned)) {
+            kept.insert(name, pinned.map);
+        } else {
+            unusable.push(name);
+        }
+    }
+    unusable.sort_unstable();
+    if let Some(other) = foreign.last() {
+        info!(found = other.version, own = own.version, "building beside another layout");
+    } else if !unusable.is_empty() && own.path.exists() {
+        warn!(
+            maps = unusable.join(","),
+            "the pinned state is damaged; building beside it, without what these maps held"
+        );
+    }
+    if !unusable.is_empty() || !foreign.is_empty() {
+        // From here on, a restart must not take the Service maps for complete.
+        mark_unsynced(kept.get(names::RUNTIME))?;
+    }
+    if unusable.iter().any(|name| is_derived(name)) {
+        kept.retain(|name, _| !is_derived(name));
+        // All go before any comes, so that a crash cannot leave old and new ones mixed.
+        for name in DERIVED {
+            pins::remove(&own.path.join(name)).with_context(|| format!("cannot unpin {name}"))?;
+        }
+    }
+
+    let mut maps = BTreeMap::new();
+    for name in object.lasting_maps() {
+        let mut found = kept.remove(name);
+        for directory in foreign.iter().rev().filter(|_| !is_derived(name)) {
+            let shared = open_pinned(directory, name)?.filter(|pinned| fits(name, pinned));
+            found = found.or(shared.map(|pinned| pinned.map));
+        }
+        let map = match found {
+            Some(map) if map.shape() == object.shape(name) => map,
+            Some(map) => resize(object, name, map)?,
+            None if name == names::HINTS && !directories.is_empty() => {
+                // The flows may be older than this filter, and the old programs still add more.
+                let filter = object.create(name)?;
+                PresenceFilter::map_raw(&filter).context("cannot map weir_hints")?.set_all();
+                filter
+            }
+            None => object.create(name)?,
+        };
+        if name == names::RUNTIME && !foreign.is_empty() {
+            mark_unsynced(Some(&map))?;
+        }
+        install(pins.path(), &own, name, &map, layout)
+            .with_context(|| format!("cannot pin {name} in {}", own.path.display()))?;
+        maps.insert(name.to_owned(), map);
+    }
+    Ok(maps)
+}
+
+/// Pins the maps whose pins have gone, and returns how many.
+pub fn restore(pins: &PinDir, layout: &Layout, maps: &BTreeMap<String, RawMap>) -> Result<u64> {
+    let own = MapDirectory::of(pins.path(), layout.version);
+    let mut restored = 0;
+    for (name, map) in maps.iter().filter(|(name, _)| !own.path.join(name).is_file()) {
+        pin_with_format(&own, name, map, layout.format(name))
+            .with_context(|| format!("cannot pin {name} in {}", own.path.display()))?;
+        restored += 1;
+    }
+    Ok(restored)
+}
+
+fn mark_unsynced(runtime: Option<&RawMap>) -> Result<()> {
+    if let Some(runtime) = runtime {
+        let words = RuntimeWords::map_raw(runtime).context("cannot map weir_runtime")?;
+        words.synced().store(0, Ordering::SeqCst);
+    }
+    Ok(())
+}
+
+/// Makes the map at its new size, unless the entries in use would not fit.
+fn resize(object: &Object, name: &str, old: RawMap) -> Result<RawMap> {
+    let (from, to) = (old.shape().max_entries, object.shape(name).max_entries);
+    let keep = |old| {
+        let flag = flag_for(name).unwrap_or_default();
+        warn!(map = name, from, to, flag, "not shrinking a map below the entries in use");
+        Ok(old)
+    };
+    if name == names::FLOWS && to < from && entries::count(&old)? > u64::from(to) {
+        return keep(old);
+    }
+    let new = object.create(name)?;
+    // What the programs write is copied later, just as they are switched.
+    if is_derived(name) {
+        match entries::copy(&old, &new) {
+            Err(error) if is_full(&error) => return keep(old),
+            copied => copied.with_context(|| format!("cannot copy {name}"))?,
+        }
+    }
+    info!(map = name, from, to, "resizing a map");
+    Ok(new)
+}
+
+fn install(
+    pin_dir: &Path,
+    own: &MapDirectory,
+    name: &str,
+    map: &RawMap,
+    layout: &Layout,
+) -> Result<()> {
+    match open_pinned(own, name)? {
+        Some(present) if present.map.id() == map.id() && present.format == layout.format(name) => {
+            return Ok(());
+        }
+        Some(present) if present.map.id() != map.id() && !is_derived(name) => {
+            let path = pins::retired_path(pin_dir, own.version, present.map.id());
+            let retired = MapDirectory { version: own.version, path };
+            pin_with_format(&retired, name, &present.map, present.format)?;
+        }
+        _ => {}
+    }
+    Ok(pin_with_format(own, name, map, layout.format(name))?)
+}
