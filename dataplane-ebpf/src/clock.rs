@@ -1,14 +1,17 @@
 //! The time for packets that must not pay for a helper call.
 
 use aya_ebpf::helpers::generated::bpf_jiffies64;
-use weir_abi::Runtime;
 
-use crate::sys;
+use crate::{
+    maps::{Only, RUNTIME},
+    sys,
+};
 
 /// The verifier turns `bpf_jiffies64` into a plain load, and the coarse clock stands still between
 /// jiffies, so one reading serves them all.
 #[inline(always)]
-pub fn now(runtime: &mut Runtime) -> u32 {
+pub fn now() -> u32 {
+    let runtime = RUNTIME.only();
     // SAFETY: the helper takes no argument.
     let jiffies = unsafe { bpf_jiffies64() } as u32;
     let mut reading = sys::reread(&runtime.clock);

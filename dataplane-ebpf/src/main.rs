@@ -1,9 +1,12 @@
-//! weir's programs: parse, find the flow, select a backend, rewrite, forward.
+//! weir's programs.
 //!
-//! Three limits of the verifier shape this code. A call chain has 512 bytes of stack, so tc keeps
-//! its working state in a per-CPU map. A function that is not inlined takes at most five arguments
-//! and returns one register. And a loop with a large body goes through `bpf_loop`, which is
-//! verified once.
+//! The `hooks` call five stages in turn: `parse`, `conntrack`, `lb`, `nat` and `forward`. A stage
+//! imports no other. What it reads and changes is in its signature, and in the maps.
+//!
+//! Three limits of the verifier shape this code. A call chain has 8 frames and 512 bytes of stack,
+//! so tc keeps its working state in a per-CPU map. A function that is not inlined takes at most five
+//! arguments and returns one register. And a loop with a large body goes through `bpf_loop`, which
+//! is verified once.
 #![no_std]
 #![no_main]
 #![feature(asm_experimental_arch)]
@@ -11,15 +14,17 @@
 #![expect(clippy::cast_possible_truncation, reason = "header fields are cut from wider registers")]
 
 mod clock;
-mod flow;
+mod conntrack;
+mod context;
+mod forward;
 mod hooks;
+mod lb;
 mod maps;
+mod nat;
 mod packet;
+mod parse;
 mod report;
-mod select;
-mod socket;
 mod sys;
-mod tc;
 
 /// `bpf_fib_lookup` is only for programs under a GPL-compatible licence.
 #[unsafe(link_section = "license")]

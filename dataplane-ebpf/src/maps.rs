@@ -1,30 +1,20 @@
-//! The maps. `weir_abi::names` says what each holds; the agent sets the sizes given here as 1024.
+//! The maps that the agent shares. `weir_abi::names` says what each holds; the agent sets the sizes
+//! given here as 1024. A map that only one stage uses is declared in that stage.
 
 use core::ptr;
 
 use aya_ebpf::{
     bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC},
-    btf_maps::{
-        Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf, SkStorage, lpm_trie::Key,
-    },
+    btf_maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf, lpm_trie::Key},
     macros::btf_map,
 };
 use weir_abi::{
     Address, Affinity, AffinityKey, Backend, BackendKey, COUNTER_SLOTS, Config, Device, Flow,
-    FlowKey, Frontend, FrontendKey, Hints, LocalAddress, Member, MemberKey, PortUse, RangeKey,
-    Runtime, Service, SocketKey, SocketPeer, TraceEvent, TraceFilter, Traffic,
+    FlowKey, Frontend, FrontendKey, LocalAddress, Member, MemberKey, PortUse, PresenceFilter,
+    RangeKey, Runtime, Service, SocketKey, SocketPeer, TraceEvent, TraceFilter, Traffic,
 };
 
-use crate::{
-    flow::foreign::Notes,
-    socket::Translation,
-    sys,
-    tc::{
-        Work,
-        answer::Allowance,
-        fragment::{Datagram, DatagramKey, EARLY_SLOTS, EarlyFragment},
-    },
-};
+use crate::sys;
 
 const MAPPABLE: usize = BPF_F_MMAPABLE as usize;
 /// A hash that takes memory as it fills.
@@ -58,7 +48,7 @@ pub static FLOWS: Sparse<FlowKey, Flow> = HashMap::new();
 #[btf_map(name = "weir_pending")]
 pub static PENDING: LruHashMap<FlowKey, Flow, 1024> = LruHashMap::new();
 #[btf_map(name = "weir_hints")]
-pub static HINTS: Array<Hints, 1, MAPPABLE> = Array::new();
+pub static PRESENCE: Array<PresenceFilter, 1, MAPPABLE> = Array::new();
 #[btf_map(name = "weir_affinity")]
 pub static AFFINITY: LruHashMap<AffinityKey, Affinity, 1024> = LruHashMap::new();
 #[btf_map(name = "weir_sockets")]
@@ -72,21 +62,6 @@ pub static TRAFFIC: PerCpuArray<Traffic, 1024> = PerCpuArray::new();
 pub static TRACE_FILTER: Array<TraceFilter, 1> = Array::new();
 #[btf_map(name = "weir_trace")]
 pub static TRACE: RingBuf<TraceEvent, { 1 << 20 }> = RingBuf::new();
-
-#[btf_map(name = "weir_peers")]
-pub static PEERS: SkStorage<Translation> = SkStorage::new();
-#[btf_map(name = "weir_netns")]
-pub static NETNS: LruHashMap<u64, u32, 16384> = LruHashMap::new();
-#[btf_map(name = "weir_foreign")]
-pub static FOREIGN: Array<Notes, 1> = Array::new();
-#[btf_map(name = "weir_fragments")]
-pub static FRAGMENTS: LruHashMap<DatagramKey, Datagram, 16384> = LruHashMap::new();
-#[btf_map(name = "weir_early")]
-pub static EARLY: Array<EarlyFragment, EARLY_SLOTS> = Array::new();
-#[btf_map(name = "weir_answers")]
-pub static ANSWERS: PerCpuArray<Allowance, 1> = PerCpuArray::new();
-#[btf_map(name = "weir_work")]
-pub static WORK: PerCpuArray<Work, 1> = PerCpuArray::new();
 
 /// Borrows a map's element.
 ///

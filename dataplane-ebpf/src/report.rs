@@ -1,10 +1,10 @@
 //! Counters, the trace and the debug log.
 
 use aya_log_ebpf::debug;
-use weir_abi::{Counter, FlowKey, Rewrite, Runtime, TraceEvent, TraceFilter, tick};
+use weir_abi::{Address, Counter, FlowKey, Rewrite, Runtime, TraceEvent, TraceFilter, tick};
 
 use crate::{
-    maps::{COUNTERS, Lookup, Only, TRACE, TRACE_FILTER, TRAFFIC},
+    maps::{COUNTERS, Lookup, Only, RUNTIME, TRACE, TRACE_FILTER, TRAFFIC},
     sys,
 };
 
@@ -60,12 +60,14 @@ pub struct Decision {
 }
 
 #[inline(always)]
-pub fn tracing(runtime: &Runtime) -> bool {
-    runtime.trace_until != 0
+pub fn is_tracing() -> bool {
+    RUNTIME.only().trace_until != 0
 }
 
-#[inline(never)]
-pub fn trace(runtime: &mut Runtime, packet: &FlowKey, to: &Rewrite, decision: &Decision) {
+/// Large, so each hook calls it from a function of its own.
+#[inline(always)]
+pub fn trace(packet: &FlowKey, to: &Rewrite, decision: &Decision) {
+    let runtime = RUNTIME.only();
     // A reader that was killed cannot turn tracing off itself.
     if tick::since(runtime.trace_until, sys::now()) > 0 {
         runtime.trace_until = 0;
@@ -110,7 +112,7 @@ fn admits(filter: &TraceFilter, packet: &FlowKey, to: &Rewrite, decision: &Decis
             || port == packet.source_port
             || port == packet.destination_port
             || !failed && (port == to.source_port || port == to.destination_port))
-        && (address == weir_abi::Address::ANY
+        && (address == Address::ANY
             || address == packet.source
             || address == packet.destination
             || !failed && (address == to.source || address == to.destination))

@@ -34,6 +34,31 @@ pub fn redirect(ifindex: u32, flags: u32) {
     unsafe { helpers::bpf_redirect(ifindex, flags.into()) };
 }
 
+/// Sets the error with which a socket hook refuses its call.
+#[inline(always)]
+pub fn set_errno(errno: i32) {
+    // SAFETY: the helper takes no pointer.
+    unsafe { helpers::bpf_set_retval(-errno) };
+}
+
+/// A `struct bpf_redir_neigh`: an address family, and an address of it.
+pub type Gateway = [u32; 5];
+
+/// Like [`redirect`], but the kernel's neighbour code writes the link addresses.
+#[inline(always)]
+pub fn redirect_via(ifindex: u32, mut gateway: Gateway) {
+    let size = const { size_of::<Gateway>().cast_signed() as i32 };
+    // SAFETY: `gateway` has the layout and size that the helper expects.
+    unsafe { helpers::bpf_redirect_neigh(ifindex, gateway.as_mut_ptr().cast(), size, 0) };
+}
+
+/// Like [`redirect_via`], to the next hop that the kernel finds on that device.
+#[inline(always)]
+pub fn redirect_by_route(ifindex: u32) {
+    // SAFETY: the helper allows a null pointer with a size of zero.
+    unsafe { helpers::bpf_redirect_neigh(ifindex, ptr::null_mut(), 0, 0) };
+}
+
 /// Reads a value that another CPU may be changing, after every read before it.
 #[inline(always)]
 pub fn reread<T: Copy>(place: &T) -> T {

@@ -179,8 +179,7 @@ impl<'a> Pass<'a> {
     }
 
     fn is_live(&self, key: &FlowKey, flow: &Flow) -> bool {
-        flow.state != state::MOVED
-            && tick::since(flow.seen, self.now) <= self.timeouts.of(key.protocol, flow.state)
+        self.timeouts.keeps_alive(key.protocol, flow, self.now)
     }
 
     /// Removes an idle entry and its peer, unless the peer is live. Says whether it is gone.

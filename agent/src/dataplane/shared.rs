@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
-use weir_abi::{Flow, FlowKey, Hint, Hints, Runtime};
+use weir_abi::{Flow, FlowKey, Presence, Runtime};
 
 use super::map::RawMap;
 use super::maps::Maps;
@@ -91,7 +91,7 @@ pub enum FlowTable {
     Pending,
 }
 
-/// Spares most packets of no flow a lookup in the flow tables; see [`Hint`].
+/// Spares most packets of no flow a lookup in the flow tables; see [`Presence`].
 #[derive(Clone, Debug)]
 pub struct PresenceFilter(Arc<Mapping<AtomicU8>>);
 
@@ -103,15 +103,17 @@ impl PresenceFilter {
 
     pub(super) fn map_raw(filter: &RawMap) -> io::Result<Self> {
         // SAFETY: `AtomicU8` is an atomic integer.
-        unsafe { Mapping::new(filter, size_of::<Hints>()) }.map(Arc::new).map(Self)
+        unsafe { Mapping::new(filter, size_of::<weir_abi::PresenceFilter>()) }
+            .map(Arc::new)
+            .map(Self)
     }
 
     fn of(&self, table: FlowTable, key: &FlowKey) -> &AtomicU8 {
         let field = match table {
-            FlowTable::Confirmed => offset_of!(Hint, confirmed),
-            FlowTable::Pending => offset_of!(Hint, pending),
+            FlowTable::Confirmed => offset_of!(Presence, confirmed),
+            FlowTable::Pending => offset_of!(Presence, pending),
         };
-        &self.0.atomics()[Hint::index(key.digest()) * size_of::<Hint>() + field]
+        &self.0.atomics()[Presence::index(key.digest()) * size_of::<Presence>() + field]
     }
 
     /// Whether the programs would look for `key` in `table`.

@@ -5,7 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use serde::Serialize;
-use weir_abi::{self as abi, FlowKey, flow_kind, path, side, state, tick};
+use weir_abi::{self as abi, FlowKey, Forwarding, flow_kind, side, state, tick};
 
 use super::names::protocol_name;
 use super::{Names, Place, Tuple};
@@ -173,10 +173,10 @@ impl Flows<'_> {
             source,
             backend,
             state,
-            path: match flow.path {
-                path::STACK => "stack",
-                path::TURN => "hairpin",
-                _ => "direct",
+            path: match flow.forwarding() {
+                Forwarding::Stack => "stack",
+                Forwarding::Hairpin => "hairpin",
+                Forwarding::Direct | Forwarding::RedirectToIngress => "direct",
             },
             confirmed,
             foreign: flow.kind == flow_kind::FOREIGN,

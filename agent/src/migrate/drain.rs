@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use weir_abi::{Flow, FlowKey, Timeouts, flow_kind, state, tick};
+use weir_abi::{Flow, FlowKey, Timeouts, flow_kind, state};
 
 use super::kube_proxy;
 use super::progress::{count_of, say, wait};
@@ -112,8 +112,8 @@ pub fn cancel_drain(pin_dir: &Path) -> Result<()> {
 fn open_flows(maps: &Maps) -> Result<usize> {
     let (timeouts, now): (Timeouts, _) = (maps.config.only()?.timeouts, dataplane::now());
     let is_live = |key: &FlowKey, flow: &Flow| {
-        !matches!(flow.state, state::CLOSED | state::RESET | state::MOVED)
-            && tick::since(flow.seen, now) <= timeouts.of(key.protocol, flow.state)
+        !matches!(flow.state, state::CLOSED | state::RESET)
+            && timeouts.keeps_alive(key.protocol, flow, now)
     };
     let mut open = 0;
     // In this order, a flow that is confirmed meanwhile is not missed.

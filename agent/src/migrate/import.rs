@@ -5,7 +5,7 @@
 
 use std::io;
 
-use weir_abi::{Flow, FlowKey, flow_kind, path, protocol, side, state};
+use weir_abi::{Flow, FlowKey, Forwarding, flow_kind, protocol, side, state};
 
 use super::frontends::Frontends;
 use crate::conntrack::kernel::{self as conntrack, Tracked};
@@ -54,17 +54,17 @@ fn requests_to_pass(flow: &Tracked, frontends: &Frontends) -> impl Iterator<Item
 /// Returns false if either direction has an entry already.
 fn let_pass(dataplane: &Dataplane, request: &FlowKey, state: u8) -> io::Result<bool> {
     let (maps, now) = (dataplane.maps(), dataplane::now());
-    let reply = request.reversed(Flow::peer_side(request.side, path::STACK));
+    let reply = request.reversed(Forwarding::Stack.peer_side(request.side));
     for key in [request, &reply] {
         if maps.flows.get(key)?.is_some() || maps.pending.get(key)?.is_some() {
             return Ok(false);
         }
     }
     for (key, reply) in [(&reply, 1), (request, 0)] {
-        let (kind, path) = (flow_kind::FOREIGN, path::STACK);
+        let (kind, path) = (flow_kind::FOREIGN, Forwarding::Stack as u8);
         let mut flow =
             Flow { kind, path, state, reply, seen: now, created: now, ..Flow::default() };
-        flow.aim(key, key);
+        flow.set_nat(key, key);
         dataplane.presence_filter().stamp(dataplane.runtime(), FlowTable::Confirmed, key, &flow);
         maps.flows.put_new(key, &flow)?;
     }

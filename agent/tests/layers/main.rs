@@ -33,6 +33,22 @@ const AGENT: &Layers = &[
     ("cli", "config dataplane http inspect k8s logging migrate model node_config run units"),
 ];
 
+/// No stage uses another.
+const PROGRAMS: &Layers = &[
+    ("sys", ""),
+    ("packet", ""),
+    ("maps", "sys"),
+    ("clock", "maps sys"),
+    ("report", "maps sys"),
+    ("context", "maps packet sys"),
+    ("parse", "context maps packet report sys"),
+    ("conntrack", "context maps packet report sys"),
+    ("lb", "context maps sys"),
+    ("nat", "context packet sys"),
+    ("forward", "context maps packet report sys"),
+    ("hooks", "clock conntrack context forward lb maps nat packet parse report sys"),
+];
+
 static AGENT_TREE: LazyLock<Tree> = LazyLock::new(|| read("agent/src/lib.rs"));
 
 /// By the path from the workspace to a crate's root file.
@@ -54,6 +70,11 @@ fn assert_layered(tree: &Tree, layers: &Layers) {
 #[test]
 fn the_agent_keeps_its_layers() {
     assert_layered(&AGENT_TREE, AGENT);
+}
+
+#[test]
+fn the_programs_keep_their_stages_apart() {
+    assert_layered(&read("dataplane-ebpf/src/main.rs"), PROGRAMS);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! keys of one connection. So a packet finds all that concerns it, at each hook and on the way back,
 //! in one cache line.
 
+pub use crate::compat::digest::*;
 use crate::{Address, FlowKey};
 
 const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -30,9 +31,9 @@ impl FlowKey {
     }
 }
 
-/// The digest of the answer to a packet, on its way back through the same device.
+/// The digest of the reply to a packet, on its way back through the same device.
 #[inline]
-pub const fn of_answer(digest: u64) -> u64 {
+pub const fn of_reply(digest: u64) -> u64 {
     digest ^ SIDE_AND_DIRECTION
 }
 
@@ -66,9 +67,9 @@ mod tests {
     #[test]
     fn the_four_keys_of_a_connection_have_four_adjacent_slots() {
         for key in keys() {
-            let answer = key.reversed(side::EGRESS);
-            assert_eq!(answer.digest(), of_answer(key.digest()));
-            let all = [key, answer, key.reversed(side::INGRESS), answer.reversed(side::EGRESS)];
+            let reply = key.reversed(side::EGRESS);
+            assert_eq!(reply.digest(), of_reply(key.digest()));
+            let all = [key, reply, key.reversed(side::INGRESS), reply.reversed(side::EGRESS)];
             let mut slots = all.map(|key| index(key.digest(), 19));
             slots.sort_unstable();
             assert_eq!(slots, [0, 1, 2, 3].map(|slot| slots[0] / 4 * 4 + slot));

@@ -1,9 +1,11 @@
+//! weir's conntrack entries.
+//!
 //! A flow is a pair of entries, one for each direction. An entry says: a packet with this tuple,
 //! on this side of a device, is rewritten to that tuple and sent on this way.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Address, checksum, protocol};
+use crate::{Address, Forwarding, checksum};
 
 /// Values of [`FlowKey::side`].
 pub mod side {
@@ -13,18 +15,6 @@ pub mod side {
     pub const fn opposite(side: u8) -> u8 {
         side ^ 1
     }
-}
-
-/// Values of [`Flow::path`].
-pub mod path {
-    /// Goes on through the kernel's stack.
-    pub const STACK: u8 = 0;
-    /// Is sent straight to the next hop.
-    pub const DIRECT: u8 = 1;
-    /// Goes back the way that it came.
-    pub const TURN: u8 = 2;
-    /// Is handed to the stack through the device that routes to its source.
-    pub const HAND_IN: u8 = 3;
 }
 
 /// Values of [`Flow::state`].
@@ -37,7 +27,7 @@ pub mod state {
     pub const HALF_CLOSED: u8 = 3;
     pub const CLOSED: u8 = 4;
     pub const RESET: u8 = 5;
-    /// Only in `weir_pending`: the flow now lives in `weir_flows`, and this copy is litter.
+    /// Only in `weir_pending`: the flow now lives in `weir_flows`, and this copy is a tombstone.
     pub const MOVED: u8 = 6;
 }
 
@@ -47,7 +37,7 @@ pub mod flow_kind {
     pub const SERVICE: u8 = 0;
     /// Gives a Service flow that went through the stack its source, on the way out.
     pub const MASQUERADE: u8 = 1;
-    /// Not a Service's: keeps another owner's flow apart from weir's.
+    /// Not a Service's: a null binding, which reserves another owner's tuple.
     pub const FOREIGN: u8 = 2;
 }
 
@@ -65,7 +55,7 @@ pub struct FlowKey {
 }
 
 impl FlowKey {
-    /// The key of the answer to this packet, when it is met on `side`.
+    /// The key of the reply to this packet, when it is met on `side`.
     #[inline]
     pub const fn reversed(&self, side: u8) -> Self {
         Self {
@@ -161,6 +151,7 @@ pub struct Flow {
     pub seen: u32,
     pub traffic_slot: u16,
     pub state: u8,
+    /// How the packet goes on: one of [`path`](crate::path).
     pub path: u8,
     pub to: Rewrite,
     pub next_hop: NextHop,
@@ -180,26 +171,27 @@ pub struct Flow {
 }
 
 impl Flow {
-    /// The side on which the other direction of a flow is met.
+    #[doc(hidden)]
     #[inline]
-    pub const fn peer_side(side: u8, path: u8) -> u8 {
-        match path {
-            path::STACK => side::opposite(side),
-            path::DIRECT => side::INGRESS,
-            path::HAND_IN => side::EGRESS,
-            _ => side,
-        }
+    pub const fn forwarding(&self) -> Forwarding {
+        Forwarding::from_path(self.path)
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub const fn set_forwarding(&mut self, way: Forwarding) {
+        self.path = way as u8;
     }
 
     /// The key of the other direction's entry.
     #[inline]
     pub const fn peer_key(&self, key: &FlowKey) -> FlowKey {
-        self.to.applied_to(key).reversed(Self::peer_side(key.side, self.path))
+        self.to.applied_to(key).reversed(self.forwarding().peer_side(key.side))
     }
 
     /// For the reply entry of a flow that is still to be masqueraded: the key that its requests
-    /// have at egress. That key's hint must stay set while this entry lives, though it may have no
-    /// entry of its own.
+    /// have at egress. That key must stay in the presence filter while this entry lives, though
+    /// it may have no entry of its own.
     #[inline]
     pub const fn masquerade_key(&self, key: &FlowKey) -> Option<FlowKey> {
         if self.reply != 0 && self.masquerade != 0 {
@@ -212,37 +204,8 @@ impl Flow {
     /// Makes this entry rewrite `key` to `to`.
     #[inline]
     #[expect(clippy::cast_possible_truncation, reason = "the check is the low half")]
-    pub fn aim(&mut self, key: &FlowKey, to: &FlowKey) {
+    pub fn set_nat(&mut self, key: &FlowKey, to: &FlowKey) {
         self.check = key.digest() as u32;
         self.to = Rewrite::between(key, to);
-    }
-}
-
-/// How long a flow may be idle in both directions, in ticks.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
-pub struct Timeouts {
-    pub opening: u32,
-    pub established: u32,
-    pub half_closed: u32,
-    pub closed: u32,
-    pub reset: u32,
-    pub udp: u32,
-    pub udp_stream: u32,
-}
-
-impl Timeouts {
-    #[inline]
-    pub const fn of(&self, protocol: u8, state: u8) -> u32 {
-        match (protocol, state) {
-            (_, state::MOVED) => 0,
-            (protocol::UDP, state::ESTABLISHED) => self.udp_stream,
-            (protocol::UDP, _) => self.udp,
-            (_, state::ESTABLISHED) => self.established,
-            (_, state::HALF_CLOSED) => self.half_closed,
-            (_, state::CLOSED) => self.closed,
-            (_, state::RESET) => self.reset,
-            _ => self.opening,
-        }
     }
 }

@@ -3,25 +3,37 @@
 //! Ports and other numbers are in host order, so that `bpftool` prints them as people write them.
 //! No type has implicit padding. These layouts are stored state: changing one needs a new
 //! [`LAYOUT_VERSION`] and a migration.
+//!
+//! The rules that both halves apply are here too, so that each is written once. Hidden items serve
+//! only those two halves, and change with them.
 #![no_std]
 
 mod address;
 pub mod checksum;
+mod compat;
 mod counter;
 pub mod digest;
+mod expiry;
 mod flow;
-mod hint;
+mod forwarding;
 pub mod names;
 mod node;
+#[doc(hidden)]
+pub mod policy;
+mod presence;
 mod service;
 mod socket;
 mod trace;
 
 pub use address::*;
+pub use compat::{HINT_COUNT, Hint, Hints, path};
 pub use counter::*;
+pub use expiry::*;
 pub use flow::*;
-pub use hint::*;
+#[doc(hidden)]
+pub use forwarding::*;
 pub use node::*;
+pub use presence::*;
 pub use service::*;
 pub use socket::*;
 pub use trace::*;

@@ -26,7 +26,7 @@ pub const ADDRESSES: &str = "weir_addresses";
 pub const FLOWS: &str = "weir_flows";
 /// LRU hash of the same types: flows whose handshake has not finished.
 pub const PENDING: &str = "weir_pending";
-/// Mappable array of one [`Hints`](crate::Hints).
+/// Mappable array of one [`PresenceFilter`](crate::PresenceFilter).
 pub const HINTS: &str = "weir_hints";
 /// LRU hash of [`AffinityKey`](crate::AffinityKey) to [`Affinity`](crate::Affinity).
 pub const AFFINITY: &str = "weir_affinity";

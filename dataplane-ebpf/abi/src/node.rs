@@ -53,6 +53,36 @@ pub struct Config {
     pub reserved: [u8; 8],
 }
 
+/// How much of the kernel's stack this node's packets must pass.
+#[doc(hidden)]
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub enum StackUse {
+    /// A plain node: weir knows what the stack would do, and may skip it.
+    #[default]
+    Optional = 0,
+    /// Netfilter may change a packet, or send it elsewhere.
+    Netfilter = 1,
+    /// One route lookup does not tell where a packet goes, or in what form.
+    Routing = 2,
+}
+
+#[doc(hidden)]
+impl FamilyConfig {
+    #[inline]
+    pub const fn stack_use(&self) -> StackUse {
+        match self.reserved[0] {
+            0 => StackUse::Optional,
+            1 => StackUse::Netfilter,
+            _ => StackUse::Routing,
+        }
+    }
+
+    pub const fn set_stack_use(&mut self, stack_use: StackUse) {
+        self.reserved[0] = stack_use as u8;
+    }
+}
+
 /// Words that several writers change on their own, each atomically through a memory mapping.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
@@ -60,7 +90,8 @@ pub struct Runtime {
     /// Bumped after a route, neighbour, address, or a UDP frontend or member has changed. Each flow
     /// then checks its next hop and backend on its next packet.
     pub generation: u32,
-    /// What new flows write to their [`Hint`](crate::Hint): 1 to 255, advanced by the sweeper.
+    /// What new flows write to their [`Presence`](crate::Presence): 1 to 255, advanced by the
+    /// garbage collector.
     pub epoch: u32,
     /// The tick at which the agent last had every pod link hooked.
     pub heartbeat: u32,

@@ -1,4 +1,4 @@
-//! The entry points.
+//! The entry points. Each calls the stages in turn, and only they know more than one stage.
 #![expect(clippy::needless_pass_by_value, reason = "aya's macros fix the signatures")]
 
 mod socket;

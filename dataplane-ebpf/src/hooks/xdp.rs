@@ -1,39 +1,29 @@
-//! The fast lane: forwards the steady packets of direct flows, and leaves all else to tc untouched.
-
-use core::{ffi::c_void, mem::offset_of};
+//! The XDP program is a fast path only: it forwards the steady packets of direct flows, and leaves
+//! all else to tc untouched.
 
 use aya_ebpf::{
-    bindings::{
-        xdp_action::{XDP_ABORTED, XDP_PASS, XDP_REDIRECT, XDP_TX},
-        xdp_md,
-    },
+    bindings::xdp_action::{XDP_ABORTED, XDP_PASS, XDP_REDIRECT, XDP_TX},
     macros::xdp,
     programs::XdpContext,
 };
-use weir_abi::{Counter, NextHop, Rewrite, family, hook, path, protocol, reach, side};
+use weir_abi::{
+    Counter, Flow, FlowKey, Forwarding, NextHop, Rewrite, family, hook, protocol, reach, side,
+};
 
 use crate::{
     clock,
-    flow::{state, table},
+    conntrack::{presence, state, table},
+    forward::{limits, link},
     maps::{Only, RUNTIME},
+    nat::headers,
     packet::{
         self, ETHERNET_LENGTH, Packet,
         frame::{Bounds, Context, Frame},
-        parse, rewrite,
     },
+    parse,
     report::{self, Decision},
     sys,
 };
-
-impl Context for &XdpContext {
-    const DATA: usize = offset_of!(xdp_md, data);
-    const DATA_END: usize = offset_of!(xdp_md, data_end);
-
-    #[inline(always)]
-    fn context(self) -> *mut c_void {
-        self.ctx.cast()
-    }
-}
 
 #[xdp(frags)]
 fn weir_xdp(frame: XdpContext) -> u32 {
@@ -52,17 +42,19 @@ fn forward(frame: &XdpContext, family: u8) -> Option<u32> {
     let (mut packet, bytes) = (Packet::default(), frame.bounds());
     parse::plain(bytes, ETHERNET_LENGTH, family, side::INGRESS, &mut packet)?;
     let digest = packet.key.digest();
-    let (flow, _) = table::lookup(&packet.key, table::hint(digest))?;
-    let runtime = RUNTIME.only();
+    let (flow, _) = table::lookup(&packet.key, presence::of(digest))?;
     let length = packet.end - ETHERNET_LENGTH as u32;
     let (to, hop) = (flow.to, flow.next_hop);
-    let can_finish = flow.path == path::DIRECT
-        && hop.reach == reach::XDP
+    let has_a_way = match flow.forwarding() {
+        Forwarding::Direct => hop.reach == reach::XDP,
+        Forwarding::Stack | Forwarding::Hairpin | Forwarding::RedirectToIngress => false,
+    };
+    let can_finish = has_a_way
         && state::is_steady(flow, &packet)
-        && state::is_fresh(flow, runtime.generation, clock::now(runtime))
+        && state::is_fresh(flow, RUNTIME.only().generation, clock::now())
         && length <= hop.mtu
         && packet.end as usize <= sys::opaque(frame.data_end() - frame.data())
-        && rewrite::has_hops_left(bytes, ETHERNET_LENGTH, family)
+        && limits::has_hops_left(bytes, ETHERNET_LENGTH, family)
         && table::was_not_reused(flow, digest);
     if !can_finish {
         return None;
@@ -75,17 +67,8 @@ fn forward(frame: &XdpContext, family: u8) -> Option<u32> {
     report::count(Counter::Xdp);
     report::count_packet(flow.traffic_slot, length);
     let ifindex = frame.ingress_ifindex() as u32;
-    if report::tracing(runtime) {
-        let decision = Decision {
-            service: flow.service,
-            ifindex,
-            length,
-            hook: hook::XDP,
-            outcome: Counter::Xdp,
-            new_flow: false,
-            reply: flow.reply != 0,
-        };
-        report::trace(runtime, &packet.key, &flow.to, &decision);
+    if report::is_tracing() {
+        trace(&packet.key, flow, ifindex, length);
     }
     if hop.ifindex == ifindex {
         return Some(XDP_TX);
@@ -98,8 +81,22 @@ fn forward(frame: &XdpContext, family: u8) -> Option<u32> {
 fn write(frame: Bounds, packet: &Packet, family: u8, to: &Rewrite, hop: &NextHop) -> Option<()> {
     let transport = ETHERNET_LENGTH + packet::ip_header_length(family);
     let checksum = transport + packet::checksum_offset(packet.key.protocol);
-    rewrite::finished_checksum(frame, checksum, packet.key.protocol == protocol::UDP, to.delta())?;
-    rewrite::ports(frame, transport, to)?;
-    rewrite::addresses(frame, ETHERNET_LENGTH, family, to, 1)?;
-    rewrite::link_addresses(frame, hop)
+    headers::full_checksum(frame, checksum, packet.key.protocol == protocol::UDP, to.delta())?;
+    headers::ports(frame, transport, to)?;
+    headers::addresses(frame, ETHERNET_LENGTH, family, to, 1)?;
+    link::write_addresses(frame, hop)
+}
+
+#[inline(never)]
+fn trace(key: &FlowKey, flow: &Flow, ifindex: u32, length: u32) {
+    let decision = Decision {
+        service: flow.service,
+        ifindex,
+        length,
+        hook: hook::XDP,
+        outcome: Counter::Xdp,
+        new_flow: false,
+        reply: flow.reply != 0,
+    };
+    report::trace(key, &flow.to, &decision);
 }

@@ -117,7 +117,8 @@ impl<const N: usize> Header<N> {
     }
 }
 
-impl Header<{ super::IPV6_LENGTH }> {
+/// An IPv6 header.
+impl Header<40> {
     #[inline(always)]
     pub fn source(self) -> Address {
         must_cast([self.get::<u64, 8>(), self.get::<u64, 16>()])

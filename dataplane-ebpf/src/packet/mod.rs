@@ -1,8 +1,6 @@
-//! Reading and writing headers; the part that XDP and tc share.
+//! A packet as the stages see it.
 
 pub mod frame;
-pub mod parse;
-pub mod rewrite;
 
 use weir_abi::{FlowKey, family, protocol};
 
@@ -15,11 +13,13 @@ pub const TCP_LENGTH: usize = 20;
 /// Of UDP's header and of ICMP's; also as much of a transport header as an ICMP error must quote.
 pub const UDP_LENGTH: usize = 8;
 pub const DONT_FRAGMENT: u16 = 0x4000;
+/// The offset and the more-fragments flag of an IPv4 header.
+pub const IPV4_FRAGMENT_BITS: u16 = 0x3fff;
 pub const ICMP: u8 = 1;
 pub const ICMPV6: u8 = 58;
 
 /// TCP's flags. SCTP's chunks are mapped to them, and UDP has none.
-pub mod signal {
+pub mod tcp_flags {
     pub const FIN: u8 = 0x01;
     pub const SYN: u8 = 0x02;
     pub const RST: u8 = 0x04;
@@ -32,7 +32,7 @@ pub mod shape {
     pub const FIRST_FRAGMENT: u8 = 1;
     /// Has no transport header.
     pub const LATER_FRAGMENT: u8 = 2;
-    /// The key is that of an answer to the quoted packet, so the error travels as one would.
+    /// The key is that of a reply to the quoted packet, so the error travels as one would.
     pub const ICMP_ERROR: u8 = 3;
 }
 
@@ -43,7 +43,8 @@ pub struct Packet {
     /// Where the transport header starts, counted from the start of the frame.
     pub transport: u16,
     pub shape: u8,
-    pub signal: u8,
+    /// Of [`tcp_flags`].
+    pub flags: u8,
     pub sequence: u32,
     pub acknowledgement: u32,
     pub fragment_id: u32,
@@ -63,8 +64,27 @@ impl Packet {
     #[inline(always)]
     pub fn opens(&self) -> bool {
         self.has_transport_header()
-            && (self.key.protocol == protocol::UDP || self.signal == signal::SYN)
+            && (self.key.protocol == protocol::UDP || self.flags == tcp_flags::SYN)
     }
+}
+
+/// An IP header with its extensions.
+#[repr(C)]
+pub struct Layer {
+    pub key: FlowKey,
+    pub transport: u32,
+    pub end: u32,
+    pub fragment_id: u32,
+    pub fragment_offset: u16,
+    pub shape: u8,
+}
+
+/// The IP headers of a packet that is not plain.
+#[repr(C)]
+pub struct Layers {
+    pub outer: Layer,
+    /// Of the packet that an ICMP error quotes.
+    pub quoted: Layer,
 }
 
 /// From an Ethernet type in network order.

@@ -1,6 +1,6 @@
 use anyhow::ensure;
 use weir::dataplane::{Dataplane, FlowTable, Map, Options, Sizes, SweepStats, sweep_once};
-use weir_abi::{Config, Flow, FlowKey, Timeouts, family, path, protocol, side, state};
+use weir_abi::{Config, Flow, FlowKey, Timeouts, family, protocol, side, state};
 use weir_tests::{Family, eventually};
 
 use crate::support::{maps, serving};
@@ -43,8 +43,8 @@ fn add(
     let directions = [(request, translated), (reply, request.reversed(side::EGRESS))];
     for ((key, to), idle) in directions.into_iter().zip(idle) {
         let seen = NOW.wrapping_sub(idle);
-        let mut flow = Flow { seen, state, path: path::STACK, ..Flow::default() };
-        flow.aim(&key, &to);
+        let mut flow = Flow { seen, state, ..Flow::default() };
+        flow.set_nat(&key, &to);
         dataplane.hints().stamp(dataplane.runtime(), which, &key, &flow);
         table(dataplane, which).put(&key, &flow).unwrap();
     }

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use weir_abi::policy::{self, TrafficPolicy};
 use weir_abi::{Backend, tick};
 
 use super::endpoints::{nodes_with_endpoints, port_title};
@@ -139,14 +140,24 @@ impl Walk<'_> {
         routes
     }
 
-    fn is_detected_pod(&self, client: Client) -> bool {
-        client == Client::Pod && self.explainer.site.detects_pods(self.port.family)
+    /// What the programs take the client for.
+    fn as_seen(&self, client: Client) -> policy::Client {
+        match client {
+            Client::Node => policy::Client::Node,
+            Client::Pod if self.explainer.site.detects_pods(self.port.family) => {
+                policy::Client::Pod
+            }
+            Client::Pod | Client::Outside => policy::Client::Outside,
+        }
     }
 
-    /// `externalTrafficPolicy` does not bind clients that are known to be inside the cluster.
+    fn rules(&self) -> TrafficPolicy {
+        let internal = self.frontend.kind == FrontendKind::ClusterIp;
+        TrafficPolicy { internal, local: self.frontend.local_policy }
+    }
+
     fn is_kept_local(&self, client: Client) -> bool {
-        let is_inside = client == Client::Node || self.is_detected_pod(client);
-        self.frontend.local_policy && (self.frontend.kind == FrontendKind::ClusterIp || !is_inside)
+        self.rules().uses_local_set(self.as_seen(client))
     }
 
     fn route(&self, client: Client) -> Route {
@@ -154,13 +165,8 @@ impl Walk<'_> {
         if set.is_empty() {
             return ended(client, Outcome::Dropped);
         }
-        let site = self.explainer.site;
-        let masqueraded = if self.frontend.kind == FrontendKind::ClusterIp {
-            site.config.masquerade_all == 1
-                || (site.detects_pods(self.port.family) && client != Client::Pod)
-        } else {
-            !self.frontend.local_policy || client == Client::Node
-        };
+        let config = &self.explainer.site.config;
+        let masqueraded = self.rules().masquerades(self.as_seen(client), config, self.port.family);
         let backends = set.iter().map(socket).collect();
         Route { client, outcome: Outcome::Forwarded, backends, masqueraded }
     }

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use weir::dataplane::{self, Access, Maps};
-use weir_abi::{Flow, FlowKey, family, path, protocol, state};
+use weir_abi::{Flow, FlowKey, family, protocol, state};
 use weir_lab::{Lab, Port, Service, Slice};
 
 use super::{Entrant, control};
@@ -79,12 +79,7 @@ fn fill(lab: &Lab, count: u32) {
     let address = |first: [u8; 4], number: u32| {
         IpAddr::from(Ipv4Addr::from_bits(u32::from_be_bytes(first) + number)).into()
     };
-    let idle = Flow {
-        seen: dataplane::now(),
-        state: state::ESTABLISHED,
-        path: path::STACK,
-        ..Flow::default()
-    };
+    let idle = Flow { seen: dataplane::now(), state: state::ESTABLISHED, ..Flow::default() };
     for number in 0..count {
         let request = FlowKey {
             source: address([100, 64, 0, 0], number),
@@ -96,9 +91,9 @@ fn fill(lab: &Lab, count: u32) {
             ..FlowKey::default()
         };
         let (mut forward, mut back) = (idle, Flow { reply: 1, ..idle });
-        forward.aim(&request, &FlowKey { destination: address([10, 128, 0, 1], 0), ..request });
+        forward.set_nat(&request, &FlowKey { destination: address([10, 128, 0, 1], 0), ..request });
         let reply = forward.peer_key(&request);
-        back.aim(&reply, &request.reversed(reply.side));
+        back.set_nat(&reply, &request.reversed(reply.side));
         maps.flows.put_all(&[request, reply], &[forward, back]).expect("the table has room");
     }
 }

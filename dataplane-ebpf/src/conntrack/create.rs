@@ -1,0 +1,112 @@
+//! Stores a new flow's two entries.
+
+use bytemuck::Zeroable;
+use weir_abi::{Counter, Flow, Forwarding, NextHop, flow_kind, side, state};
+
+use super::{
+    entry::Connection,
+    ports::{self, Draft, SourcePort},
+    table,
+};
+use crate::{
+    context::Hook,
+    maps::{Only, RUNTIME},
+    packet::Packet,
+    sys::{self, ALREADY_EXISTS},
+};
+
+/// Starts a flow through the stack that changes nothing.
+#[inline(never)]
+pub fn begin(packet: &Packet, connection: &mut Connection, kind: u8) {
+    let (key, flow) = (&packet.key, &mut connection.flow);
+    *flow = Flow::zeroed();
+    flow.kind = kind;
+    flow.generation = RUNTIME.only().generation;
+    (flow.seen, flow.created) = (connection.now, connection.now);
+    (flow.to.source, flow.to.source_port) = (key.source, key.source_port);
+    (flow.to.destination, flow.to.destination_port) = (key.destination, key.destination_port);
+}
+
+/// Stores the reply entry, which allocates the source port, and then the request entry. The replies
+/// should leave by the device `reply_ifindex`, unless that is zero.
+#[inline(always)]
+pub fn store(
+    hook: &Hook,
+    packet: &Packet,
+    connection: &mut Connection,
+    draft: &mut Draft,
+    port: SourcePort,
+    reply_ifindex: u32,
+) -> Result<(), Counter> {
+    draft_reply(packet, &connection.flow, draft, reply_ifindex);
+    ports::allocate(hook, draft, port)?;
+    ports::set_nat(&mut connection.flow, &packet.key, &draft.translated);
+    store_request(packet, connection, draft)
+}
+
+/// Starts the next connection in the entries of the ended one in `connection`.
+#[inline(never)]
+pub fn reuse(packet: &Packet, connection: &Connection) -> bool {
+    let Some(request) = table::find(&packet.key) else { return false };
+    let Some(reply) = table::find_peer(&packet.key, &connection.flow) else { return false };
+    reply.handshake = packet.sequence;
+    for entry in [reply, request] {
+        (entry.state, entry.finished) = (state::OPENING, 0);
+        (entry.seen, entry.created) = (connection.now, connection.now);
+    }
+    true
+}
+
+#[inline(never)]
+fn draft_reply(packet: &Packet, flow: &Flow, draft: &mut Draft, ifindex: u32) {
+    let (way, reply) = (flow.forwarding(), &mut draft.reply);
+    sys::copy(reply, flow);
+    reply.next_hop = NextHop { ifindex, ..NextHop::zeroed() };
+    reply.reply = 1;
+    reply.handshake = packet.sequence;
+    reply.set_forwarding(way.of_replies(packet.key.side));
+    match way {
+        Forwarding::Stack | Forwarding::Hairpin => {}
+        // Its next hop is looked up when the first reply comes.
+        Forwarding::Direct | Forwarding::RedirectToIngress => {
+            reply.generation = flow.generation.wrapping_sub(1);
+        }
+    }
+    draft.translated = flow.to.applied_to(&packet.key);
+    draft.untranslated_reply = packet.key.reversed(0);
+    draft.reply_side = way.peer_side(packet.key.side);
+}
+
+#[inline(never)]
+fn store_request(
+    packet: &Packet,
+    connection: &mut Connection,
+    draft: &mut Draft,
+) -> Result<(), Counter> {
+    match table::insert(&packet.key, &connection.flow) {
+        0 => {
+            retire_old_masquerade(packet, draft);
+            Ok(())
+        }
+        error => {
+            table::remove_entry(&draft.reply_key);
+            // Another CPU opened this flow a moment ago, as with a resolver's two queries.
+            let adopted = error == ALREADY_EXISTS && connection.look_up_again(packet).is_some();
+            if adopted { Ok(()) } else { Err(Counter::FlowNotStored) }
+        }
+    }
+}
+
+/// An earlier flow with the same tuple in the stack must not lend this one its source.
+#[inline(always)]
+fn retire_old_masquerade(packet: &Packet, draft: &mut Draft) {
+    let enters_stack = packet.key.side == side::INGRESS && draft.reply_side == side::EGRESS;
+    if !enters_stack {
+        return;
+    }
+    let key = &mut draft.translated;
+    key.side = side::EGRESS;
+    if let Some(old) = table::find(key).filter(|old| old.kind == flow_kind::MASQUERADE) {
+        table::remove(key, old);
+    }
+}

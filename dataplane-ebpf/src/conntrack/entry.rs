@@ -1,0 +1,64 @@
+//! Finds a packet's flow entry, and takes a copy of it that no other CPU changes.
+
+use weir_abi::Flow;
+
+use super::{presence, state, table};
+use crate::{
+    maps::{Only, RUNTIME},
+    packet::{Packet, shape},
+    sys,
+};
+
+/// What conntrack knows of the packet in hand.
+#[repr(C)]
+pub struct Connection {
+    /// The entry for this direction: a copy of the stored one, or a new one being built.
+    pub flow: Flow,
+    /// Of the packet's key.
+    pub digest: u64,
+    pub now: u32,
+    /// Whether the entry is in the confirmed table.
+    pub(super) confirmed: bool,
+    /// Whether this packet opened a Service's flow.
+    pub opened: bool,
+}
+
+impl Connection {
+    #[inline(always)]
+    pub fn start(&mut self, packet: &Packet, now: u32) {
+        (self.digest, self.now, self.opened) = (packet.key.digest(), now, false);
+    }
+
+    /// Fills in `flow`, and returns the stored entry.
+    #[inline(always)]
+    pub fn look_up<'run>(&mut self, packet: &Packet) -> Option<&'run mut Flow> {
+        let entry = self.copy_entry(packet)?;
+        if self.is_whole_copy_of(entry) { Some(entry) } else { self.look_up_again(packet) }
+    }
+
+    #[inline(never)]
+    pub(super) fn look_up_again<'run>(&mut self, packet: &Packet) -> Option<&'run mut Flow> {
+        self.copy_entry(packet).filter(|entry| self.is_whole_copy_of(entry))
+    }
+
+    /// Whether the packet can go on with nothing to check or record.
+    #[inline(always)]
+    pub fn is_settled(&self, packet: &Packet) -> bool {
+        packet.shape != shape::ICMP_ERROR
+            && state::is_steady(&self.flow, packet)
+            && state::is_fresh(&self.flow, RUNTIME.only().generation, self.now)
+    }
+
+    #[inline(always)]
+    fn copy_entry<'run>(&mut self, packet: &Packet) -> Option<&'run mut Flow> {
+        let (entry, confirmed) = table::lookup(&packet.key, presence::of(self.digest))?;
+        sys::copy(&mut self.flow, entry);
+        self.confirmed = confirmed;
+        Some(entry)
+    }
+
+    #[inline(always)]
+    fn is_whole_copy_of(&self, entry: &Flow) -> bool {
+        self.flow.check == self.digest as u32 && table::was_not_reused(entry, self.digest)
+    }
+}

@@ -1,0 +1,14 @@
+//! The second stage, connection tracking: the flow tables, each flow's state, and source ports.
+
+pub mod create;
+mod entry;
+pub mod foreign;
+pub mod null_binding;
+mod ports;
+pub mod presence;
+pub mod socket;
+pub mod state;
+pub mod table;
+pub mod update;
+
+pub use self::{entry::Connection, ports::Draft, ports::SourcePort};

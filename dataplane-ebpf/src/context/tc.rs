@@ -1,0 +1,60 @@
+//! Where tc met a packet.
+
+use weir_abi::{protocol, side};
+
+use super::skb::Skb;
+use crate::packet::{Packet, TCP_LENGTH, UDP_LENGTH, frame::Frame};
+
+/// Lives on the stack, in whole words, where the verifier sees that the side and the offset are
+/// constant and leaves out the other side's code.
+pub struct Hook<'a> {
+    pub skb: Skb<'a>,
+    side: usize,
+    /// Where the IP header starts.
+    pub network: usize,
+}
+
+impl<'a> Hook<'a> {
+    #[inline(always)]
+    pub fn new(skb: Skb<'a>, side: u8, network: usize) -> Self {
+        Self { skb, side: side.into(), network }
+    }
+
+    #[inline(always)]
+    pub fn side(&self) -> u8 {
+        self.side as u8
+    }
+
+    #[inline(always)]
+    pub fn at_ingress(&self) -> bool {
+        self.side == side::INGRESS.into()
+    }
+
+    #[inline(always)]
+    pub fn is_for_another_device(&self) -> bool {
+        self.at_ingress() && self.skb.is_for_another_device()
+    }
+
+    #[inline(always)]
+    pub fn ip_length(&self, packet: &Packet) -> u32 {
+        packet.end - self.network as u32
+    }
+
+    #[inline(always)]
+    pub fn tcp_header_length(&self, packet: &Packet) -> u32 {
+        let mut offset = 0_u8;
+        let read = self.skb.load(u32::from(packet.transport) + 12, &mut offset);
+        read.map_or(TCP_LENGTH as u32, |()| u32::from(offset >> 4) * 4)
+    }
+
+    /// Brings the headers into the part of the buffer that can be written directly.
+    #[inline(always)]
+    pub fn pull_headers(&self, packet: &Packet) -> Option<()> {
+        let length = if packet.key.protocol == protocol::TCP { TCP_LENGTH } else { UDP_LENGTH };
+        let end = usize::from(packet.transport) + length;
+        if self.skb.header::<1>(end - 1).is_some() {
+            return Some(());
+        }
+        self.skb.pull(packet.end.min(end as u32))
+    }
+}

@@ -1,0 +1,67 @@
+//! What a router checks before it forwards: the hop limit and the MTU.
+
+use weir_abi::{Counter, Flow, Forwarding, NextHop, family, protocol};
+
+use crate::{
+    context::Hook,
+    maps::{DEVICES, Lookup},
+    packet::{DONT_FRAGMENT, Packet, UDP_LENGTH, frame::Frame},
+};
+
+/// How many hops (0 or 1) to take off the packet, or why it cannot go on.
+#[inline(always)]
+pub fn check(hook: &Hook, packet: &Packet, flow: &Flow) -> Result<u8, Counter> {
+    match flow.forwarding() {
+        Forwarding::Stack | Forwarding::Hairpin | Forwarding::RedirectToIngress => Ok(0),
+        Forwarding::Direct => {
+            // The node's own packets make their first hop here.
+            let hops = u8::from(hook.at_ingress());
+            if hops != 0 && !has_hops_left(hook.skb, hook.network, packet.key.family) {
+                Err(Counter::TtlExceeded)
+            } else if fits(hook, packet, &flow.next_hop) {
+                Ok(hops)
+            } else {
+                Err(Counter::TooBig)
+            }
+        }
+    }
+}
+
+/// Whether the packet may take one more hop.
+#[inline(always)]
+pub fn has_hops_left(frame: impl Frame, network: usize, family: u8) -> bool {
+    frame.header::<9>(network).is_some_and(|ip| {
+        1 < if family == family::IPV4 { ip.get::<u8, 8>() } else { ip.get::<u8, 7>() }
+    })
+}
+
+/// Whether the packet, or each of its segments, fits the next hop's MTU.
+#[inline(always)]
+pub(super) fn fits(hook: &Hook, packet: &Packet, hop: &NextHop) -> bool {
+    hook.ip_length(packet) <= hop.mtu || fits_after_all(hook, packet, hop)
+}
+
+#[inline(never)]
+fn fits_after_all(hook: &Hook, packet: &Packet, hop: &NextHop) -> bool {
+    let segment = hook.skb.segment_size();
+    let headers = u32::from(packet.transport) - hook.network as u32;
+    let length = match packet.key.protocol {
+        _ if segment == 0 => hook.ip_length(packet),
+        protocol::TCP => headers + hook.tcp_header_length(packet) + segment,
+        protocol::UDP => headers + UDP_LENGTH as u32 + segment,
+        // SCTP's segments were each cut to size by their sender.
+        _ => return true,
+    };
+    // Where only the route is too narrow, a router further on can make the fragments.
+    length <= hop.mtu
+        || may_be_fragmented(hook, packet)
+            && DEVICES.find(&hop.ifindex).is_some_and(|device| length <= device.mtu)
+}
+
+#[inline(always)]
+fn may_be_fragmented(hook: &Hook, packet: &Packet) -> bool {
+    let mut flags = 0_u16;
+    packet.key.family == family::IPV4
+        && hook.skb.load(hook.network as u32 + 6, &mut flags).is_some()
+        && flags & DONT_FRAGMENT.to_be() == 0
+}

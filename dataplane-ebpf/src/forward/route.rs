@@ -1,0 +1,143 @@
+//! Asks the kernel's routing and neighbour tables where a packet goes next.
+
+use aya_ebpf::{
+    bindings::{BPF_FIB_LKUP_RET_NO_NEIGH, BPF_FIB_LKUP_RET_SUCCESS, bpf_fib_lookup},
+    helpers::generated as helpers,
+};
+use bytemuck::{Pod, Zeroable};
+use weir_abi::{Address, Flow, Forwarding, family, reach};
+
+use crate::{
+    context::Hook,
+    maps::{DEVICES, Lookup},
+    packet::{Packet, frame::Context},
+    sys::Gateway,
+};
+
+const AF_INET: u8 = 2;
+const AF_INET6: u8 = 10;
+/// Routing rules see the node's own packets as coming in here.
+const LOOPBACK: u32 = 1;
+
+/// `struct bpf_fib_lookup` without its unions.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct FibLookup {
+    family: u8,
+    protocol: u8,
+    source_port: u16,
+    destination_port: u16,
+    /// In: the packet's length. Out: the route's MTU, if the neighbour is known.
+    mtu: u16,
+    /// In: where the packet came in. Out: where it leaves.
+    ifindex: u32,
+    type_of_service: u32,
+    source: [u32; 4],
+    /// In: the destination. Out: the next hop.
+    destination: [u32; 4],
+    vlan: u32,
+    source_link_address: [u8; 6],
+    destination_link_address: [u8; 6],
+}
+
+const _: () = assert!(size_of::<FibLookup>() == size_of::<bpf_fib_lookup>());
+
+#[inline(always)]
+fn route_form(address: &Address, family: u8) -> [u32; 4] {
+    if family == family::IPV4 { [address.words()[3], 0, 0, 0] } else { address.words() }
+}
+
+/// The route lookup of the packet in hand, if it has had one.
+#[repr(C)]
+pub struct Route {
+    lookup: FibLookup,
+    found: bool,
+}
+
+impl Route {
+    #[inline(always)]
+    pub fn forget(&mut self) {
+        self.found = false;
+    }
+
+    /// Renews the flow's next hop, if its way of forwarding has one.
+    #[inline(always)]
+    pub fn renew(&mut self, hook: &Hook, packet: &Packet, flow: &mut Flow) -> bool {
+        match flow.forwarding() {
+            Forwarding::Stack | Forwarding::Hairpin => true,
+            Forwarding::Direct => self.towards_destination(hook, packet, flow),
+            Forwarding::RedirectToIngress => self.look_up(hook, packet, flow, true),
+        }
+    }
+
+    /// Sets the flow's next hop to that of the translated packet.
+    #[inline(always)]
+    pub(super) fn towards_destination(
+        &mut self,
+        hook: &Hook,
+        packet: &Packet,
+        flow: &mut Flow,
+    ) -> bool {
+        self.look_up(hook, packet, flow, false)
+    }
+
+    /// The neighbour that the lookup found, if that was on the device `ifindex`.
+    #[inline(always)]
+    pub(super) fn gateway(&self, ifindex: u32) -> Option<Gateway> {
+        let [a, b, c, d] = self.lookup.destination;
+        (self.found && self.lookup.ifindex == ifindex).then_some([
+            self.lookup.family.into(),
+            a,
+            b,
+            c,
+            d,
+        ])
+    }
+
+    /// Looks up the translated packet, or if `backwards`, the way to its source.
+    #[inline(never)]
+    fn look_up(&mut self, hook: &Hook, packet: &Packet, flow: &mut Flow, backwards: bool) -> bool {
+        let arrival = if hook.at_ingress() && !backwards { hook.skb.ifindex() } else { LOOPBACK };
+        let (key, Flow { to, next_hop: hop, .. }) = (&packet.key, flow);
+        let (source, destination) =
+            if backwards { (&to.destination, &to.source) } else { (&to.source, &to.destination) };
+        let lookup = &mut self.lookup;
+        *lookup = FibLookup::zeroed();
+        lookup.family = if key.family == family::IPV4 { AF_INET } else { AF_INET6 };
+        lookup.protocol = key.protocol;
+        (lookup.source_port, lookup.destination_port) =
+            (to.source_port.to_be(), to.destination_port.to_be());
+        // Any length makes the kernel report the MTU.
+        (lookup.mtu, lookup.ifindex) = (1, arrival);
+        lookup.source = route_form(source, key.family);
+        lookup.destination = route_form(destination, key.family);
+        let size = const { size_of::<FibLookup>().cast_signed() as i32 };
+        // SAFETY: `lookup` has the layout and size of the helper's parameters.
+        let result = unsafe {
+            helpers::bpf_fib_lookup(hook.skb.context(), (&raw mut *lookup).cast(), size, 0)
+        };
+
+        self.found = false;
+        let resolved = result == BPF_FIB_LKUP_RET_SUCCESS.into();
+        if !resolved && result != BPF_FIB_LKUP_RET_NO_NEIGH.into() {
+            return false;
+        }
+        let Some(device) = DEVICES.find(&lookup.ifindex) else { return false };
+        hop.ifindex = lookup.ifindex;
+        hop.mtu = if lookup.mtu > 1 { lookup.mtu.into() } else { device.mtu };
+        hop.source_link_address = lookup.source_link_address;
+        hop.destination_link_address = lookup.destination_link_address;
+        hop.reach = match (device.ethernet, resolved, device.xdp_target) {
+            _ if backwards => {
+                hop.destination_link_address = device.link_address;
+                reach::TC
+            }
+            (0, ..) => reach::TUNNEL,
+            (_, false, _) => reach::UNRESOLVED,
+            (_, true, 0) => reach::TC,
+            (_, true, _) => reach::XDP,
+        };
+        self.found = true;
+        true
+    }
+}

@@ -1,0 +1,131 @@
+//! The fast path, for nearly all packets: those of established flows, and those that are plainly no
+//! Service's. What it leaves to the slow path, it leaves unchanged.
+
+use aya_ebpf::bindings::{TC_ACT_REDIRECT, TC_ACT_SHOT, TC_ACT_UNSPEC};
+use weir_abi::{
+    Counter, Forwarding, NextHop, PortUse, Presence, Rewrite, digest, family, reach, side,
+};
+
+use crate::{
+    clock,
+    conntrack::{foreign, null_binding, presence, state, table},
+    context::{Bypass, Skb},
+    forward::{limits, link},
+    maps::{self, CONFIG, Only, RUNTIME},
+    nat,
+    packet::{self, Packet, frame::Context, tcp_flags},
+    parse, report, sys,
+};
+
+/// No action of tc's: the packet must take the slow path.
+pub const UNFINISHED: i32 = i32::MAX;
+
+/// Not inlined, so that its stack does not add to the slow path's.
+#[inline(never)]
+pub fn run<const SIDE: u8, const NETWORK: usize>(skb: Skb) -> i32 {
+    // A copy for each family, in which every offset is a constant.
+    match packet::family_of(skb.ethertype()) {
+        Some(family::IPV4) => finish(skb, SIDE, NETWORK, family::IPV4),
+        Some(_) => finish(skb, SIDE, NETWORK, family::IPV6),
+        None => Some(TC_ACT_UNSPEC),
+    }
+    .unwrap_or(UNFINISHED)
+}
+
+#[inline(always)]
+fn finish(skb: Skb, side: u8, network: usize, family: u8) -> Option<i32> {
+    let mut packet = Packet::default();
+    parse::plain(skb.bounds(), network, family, side, &mut packet)?;
+    let digest = packet.key.digest();
+    let presence = presence::of(digest);
+    if packet.end > skb.length() || presence.is_possible() && packet.flags & !tcp_flags::ACK != 0 {
+        return None;
+    }
+    let Some((flow, _)) = table::lookup(&packet.key, presence) else {
+        return is_plainly_foreign(&packet, side, digest, presence).then(|| {
+            foreign::note(digest);
+            TC_ACT_UNSPEC
+        });
+    };
+
+    let (to, hop, at_ingress) = (&flow.to, &flow.next_hop, side == side::INGRESS);
+    let length = packet.end - network as u32;
+    let direct = match flow.forwarding() {
+        Forwarding::Direct => true,
+        Forwarding::Stack => false,
+        Forwarding::Hairpin | Forwarding::RedirectToIngress => return None,
+    };
+    let has_a_way = if direct {
+        at_ingress
+            && network != 0
+            && matches!(hop.reach, reach::TC | reach::XDP)
+            && length <= hop.mtu
+            && limits::has_hops_left(skb.bounds(), network, family)
+    } else {
+        at_ingress || hop.ifindex == 0 || hop.ifindex == skb.ifindex()
+    };
+    let can_finish = has_a_way
+        && state::is_steady(flow, &packet)
+        && state::is_fresh(flow, RUNTIME.only().generation, clock::now())
+        && !report::is_tracing()
+        && !(at_ingress && skb.is_for_another_device());
+    if !can_finish {
+        return None;
+    }
+
+    let written = write(skb, network, family, &packet, to, direct.then_some(hop));
+    let (ifindex, traffic_slot) = (hop.ifindex, flow.traffic_slot);
+    // If the flow has just been removed, the packet may have been given another's addresses.
+    if written.is_none() || !table::was_not_reused(flow, digest) {
+        report::count(Counter::RewriteFailed);
+        return Some(TC_ACT_SHOT);
+    }
+    report::count_packet(traffic_slot, length);
+    if direct || !at_ingress {
+        skb.set_bypass(Bypass::Egress);
+    }
+    if direct {
+        report::count(Counter::Redirected);
+        sys::redirect(ifindex, 0);
+        Some(TC_ACT_REDIRECT)
+    } else {
+        report::count(Counter::Stack);
+        Some(TC_ACT_UNSPEC)
+    }
+}
+
+/// The early exit for a packet of no flow. Most traffic that is no Service's takes it, having cost
+/// no hash lookup.
+#[inline(always)]
+fn is_plainly_foreign(packet: &Packet, side: u8, digest: u64, presence: Presence) -> bool {
+    let (key, at_egress) = (&packet.key, side == side::EGRESS);
+    let port = || maps::port_use(key.destination_port);
+    if !packet.opens() {
+        return !at_egress || port().frontend == 0 || foreign::is_noted(digest);
+    }
+    let PortUse { frontend, node_port, .. } = port();
+    let needs_a_look = frontend | node_port | CONFIG.only().guard_service_ranges != 0
+        || presence::of(digest::of_reply(digest)).is_possible()
+        || at_egress && (presence.is_possible() || null_binding::leaves_from_shared_port(key));
+    !needs_a_look
+}
+
+/// A packet that is sent straight on is given its `hop`.
+#[inline(always)]
+fn write(
+    skb: Skb,
+    network: usize,
+    family: u8,
+    packet: &Packet,
+    to: &Rewrite,
+    hop: Option<&NextHop>,
+) -> Option<()> {
+    let start = network + packet::ip_header_length(family);
+    let owed = nat::skb::checksum(skb, || skb.bounds(), packet, start, to)?;
+    let bytes = skb.bounds();
+    nat::headers::ports(bytes, start, to)?;
+    if let Some(hop) = hop {
+        link::write_addresses(bytes, hop)?;
+    }
+    nat::skb::addresses(skb, bytes, network, family, to, hop.is_some().into(), owed)
+}

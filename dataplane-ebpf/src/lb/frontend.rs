@@ -1,0 +1,90 @@
+//! Finds the frontend at an address and port.
+
+use bytemuck::must_cast_ref;
+use weir_abi::{Address, Counter, FlowKey, Frontend, FrontendKey, RangeKey, frontend_kind};
+
+use crate::{
+    maps::{self, ADDRESSES, FRONTENDS, Lookup},
+    sys,
+};
+
+/// Fills in the frontend that `tuple` is addressed to.
+#[inline(always)]
+pub fn find(tuple: &FlowKey, frontend: &mut Frontend) -> bool {
+    find_at(&tuple.destination, tuple.destination_port, tuple, frontend)
+}
+
+/// Fills in the frontend that `tuple` comes from.
+#[inline(always)]
+pub fn find_source(tuple: &FlowKey, frontend: &mut Frontend) -> bool {
+    find_at(&tuple.source, tuple.source_port, tuple, frontend)
+}
+
+/// Fills in the NodePort with the number of `tuple`'s destination port, whatever the address.
+#[inline(never)]
+pub fn find_node_port(tuple: &FlowKey, frontend: &mut Frontend) -> bool {
+    let key = FrontendKey::new(Address::ANY, tuple.destination_port, tuple.protocol, tuple.family);
+    load(&key, frontend)
+}
+
+#[inline(never)]
+pub(super) fn reload(frontend: &mut Frontend) -> bool {
+    let key = frontend.key;
+    load(&key, frontend)
+}
+
+/// The address's own frontend, or else the NodePort of a local address.
+#[inline(never)]
+fn find_at(address: &Address, port: u16, tuple: &FlowKey, frontend: &mut Frontend) -> bool {
+    let port_use = maps::port_use(port);
+    let mut key = FrontendKey::new(*address, port, tuple.protocol, tuple.family);
+    // The unspecified address would be taken for a NodePort's key.
+    if port_use.frontend != 0 && key.address != Address::ANY && load(&key, frontend) {
+        // NodeLocal DNSCache takes over a ClusterIP by putting it on a device.
+        return frontend.kind != frontend_kind::CLUSTER_IP || !is_owned(&key.address);
+    }
+    let has_node_ports = port_use.node_port != 0
+        && ADDRESSES.find(&key.address).is_some_and(|local| local.node_ports != 0);
+    key.address = Address::ANY;
+    has_node_ports && load(&key, frontend)
+}
+
+/// Why a new flow to an address of the Service range, but to no frontend, is turned away.
+#[inline(never)]
+pub fn guard_service_ranges(tuple: &FlowKey) -> Option<Counter> {
+    let FlowKey { destination, family, .. } = *tuple;
+    let reason = if FRONTENDS.find(&FrontendKey::new(destination, 0, 0, family)).is_some() {
+        Counter::UnknownPort
+    } else if maps::in_ranges(RangeKey::SERVICE_RANGES, destination, family) {
+        Counter::UnallocatedAddress
+    } else {
+        return None;
+    };
+    (!is_owned(&tuple.destination)).then_some(reason)
+}
+
+#[inline(always)]
+fn is_owned(address: &Address) -> bool {
+    ADDRESSES.find(address).is_some_and(|local| local.owned != 0)
+}
+
+/// Copies a frontend, and again if its element was reused during the copy.
+#[inline(never)]
+fn load(key: &FrontendKey, frontend: &mut Frontend) -> bool {
+    for _ in 0..3 {
+        let Some(stored) = FRONTENDS.find(key) else { return false };
+        sys::copy(frontend, stored);
+        if same_key(&frontend.key, key) && same_key(&stored.key, key) {
+            return true;
+        }
+    }
+    false
+}
+
+/// Reads `seen` afresh, a word at a time.
+#[inline(always)]
+fn same_key(seen: &FrontendKey, wanted: &FrontendKey) -> bool {
+    let (seen, wanted): (&[u64; 3], &[u64; 3]) = (must_cast_ref(seen), must_cast_ref(wanted));
+    let differs = |word: usize| sys::reread(&seen[word]) ^ wanted[word];
+    differs(0) | differs(1) | differs(2) == 0
+}

@@ -1,0 +1,96 @@
+//! The third stage, load balancing: from a tuple to its frontend, and on to a backend. How packets
+//! then get there is not decided here.
+
+mod affinity;
+mod algorithm;
+pub mod client;
+pub mod frontend;
+
+use weir_abi::{
+    Address, Backend, BackendKey, Counter, FlowKey, Frontend, Member, MemberKey,
+    policy::{Client, TrafficPolicy},
+};
+
+use crate::maps::{self, BACKENDS, CONFIG, Lookup, MEMBERS, Only};
+
+#[repr(C)]
+#[derive(Default)]
+pub struct Selection {
+    pub frontend: Frontend,
+    pub backend: Backend,
+}
+
+/// Chooses one of the frontend's backends for the flow `tuple`.
+#[inline(always)]
+pub fn select(tuple: &FlowKey, client: Client, selection: &mut Selection) -> Result<(), Counter> {
+    let Selection { frontend, backend } = selection;
+    if frontend.source_ranges != 0 && !is_admitted(tuple, frontend) {
+        return Err(Counter::SourceRange);
+    }
+    if frontend.affinity_timeout != 0
+        && affinity::recall(tuple, frontend, backend)
+        && is_eligible(frontend, client, backend)
+    {
+        affinity::renew(tuple, frontend);
+        return Ok(());
+    }
+    let mut picked = pick(frontend, client, backend);
+    if picked == Err(Counter::BackendMissing) {
+        // The set was freed after the frontend was read.
+        frontend::reload(frontend);
+        picked = pick(frontend, client, backend);
+    }
+    if picked.is_ok() && frontend.affinity_timeout != 0 {
+        affinity::remember(tuple, frontend, backend);
+    }
+    picked
+}
+
+/// Whether the flow's source must be translated too.
+#[inline(always)]
+pub fn masquerades(tuple: &FlowKey, client: Client, selection: &Selection) -> bool {
+    TrafficPolicy::of(&selection.frontend).masquerades(client, CONFIG.only(), tuple.family)
+        // A backend would not answer its own address over the network.
+        || selection.backend.address == tuple.source
+}
+
+/// Whether a backend that was chosen earlier still serves the frontend's port.
+#[inline(always)]
+pub fn still_serves(frontend: &Frontend, address: &Address, port: u16) -> bool {
+    member(frontend, address, port).is_some()
+}
+
+#[inline(never)]
+fn member<'run>(frontend: &Frontend, address: &Address, port: u16) -> Option<&'run mut Member> {
+    MEMBERS.find(&MemberKey::new(frontend.service_port, *address, port))
+}
+
+#[inline(never)]
+fn is_admitted(tuple: &FlowKey, frontend: &Frontend) -> bool {
+    maps::in_ranges(frontend.source_ranges, tuple.source, tuple.family)
+}
+
+/// Whether the backend is in the set that this client gets.
+#[inline(always)]
+fn is_eligible(frontend: &Frontend, client: Client, backend: &Backend) -> bool {
+    let local = TrafficPolicy::of(frontend).uses_local_set(client);
+    member(frontend, &backend.address, backend.port)
+        .is_some_and(|member| 0 != if local { member.in_local_set } else { member.in_cluster_set })
+}
+
+#[inline(never)]
+fn pick(frontend: &Frontend, client: Client, backend: &mut Backend) -> Result<(), Counter> {
+    let (set, count) = if TrafficPolicy::of(frontend).uses_local_set(client) {
+        (frontend.local_set, frontend.local_count)
+    } else {
+        (frontend.cluster_set, frontend.cluster_count)
+    };
+    match (count, frontend.has_endpoints) {
+        (0, 0) => return Err(Counter::NoEndpoints),
+        (0, _) => return Err(Counter::NoLocalEndpoints),
+        _ => {}
+    }
+    let key = BackendKey { set, slot: algorithm::random(count), reserved: 0 };
+    *backend = *BACKENDS.find(&key).ok_or(Counter::BackendMissing)?;
+    Ok(())
+}

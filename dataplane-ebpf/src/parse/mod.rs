@@ -1,0 +1,8 @@
+//! The first stage: from headers to a `Packet`.
+
+pub mod fragment;
+mod general;
+mod plain;
+mod sctp;
+
+pub use self::{general::general, plain::plain};
