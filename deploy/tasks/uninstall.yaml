@@ -1,5 +1,45 @@
 # Generated from deploy/chart by `cargo xtask manifests`.
-# Removes weir's state from every node. Delete weir.yaml's objects first.
+# Removes weir's state from every node. It refuses while the DaemonSet weir exists.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: weir-uninstall
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: weir
+    app.kubernetes.io/component: uninstall
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: weir-uninstall
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: weir
+    app.kubernetes.io/component: uninstall
+rules:
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [weir, weir-uninstall]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: weir-uninstall
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: weir
+    app.kubernetes.io/component: uninstall
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: weir-uninstall
+subjects:
+  - kind: ServiceAccount
+    name: weir-uninstall
+    namespace: kube-system
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -20,7 +60,7 @@ spec:
         app.kubernetes.io/name: weir
         app.kubernetes.io/component: uninstall
     spec:
-      automountServiceAccountToken: false
+      serviceAccountName: weir-uninstall
       hostNetwork: true
       # The cluster's DNS is a Service, so weir cannot depend on it.
       dnsPolicy: Default
@@ -48,7 +88,12 @@ spec:
       # A pod is ready once its node is clean.
       initContainers:
         - name: cleanup
-          args: [cleanup, --drain, --force, --timeout=2m]
+          args:
+            - cleanup
+            - --unless-daemonset=kube-system/weir
+            - --drain
+            - --force
+            - --timeout=2m
           image: localhost/weir:0.1.0
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError

@@ -42,6 +42,7 @@ impl ApiError {
 pub struct ApiServer {
     host: Host,
     folder: PathBuf,
+    program: PathBuf,
     flags: Vec<String>,
     client: kube::Client,
     runtime: Runtime,
@@ -53,7 +54,7 @@ impl ApiServer {
     pub const PORT: u16 = 6443;
 
     /// Starts the programs, and does not wait for them.
-    pub(crate) fn new(host: &Host, folder: PathBuf, flags: &[String]) -> Self {
+    pub(crate) fn new(host: &Host, folder: PathBuf, program: PathBuf, flags: &[String]) -> Self {
         fs::create_dir(&folder).expect("the lab's folder is writable");
         let mut etcd = host.command(tools::installed("etcd"));
         // The host's own `/run` is in memory, where syncing costs nothing.
@@ -76,6 +77,7 @@ impl ApiServer {
         let api = Self {
             host: host.clone(),
             folder,
+            program,
             flags: flags.to_vec(),
             client,
             runtime,
@@ -195,7 +197,7 @@ impl ApiServer {
     }
 
     fn launch(&self) {
-        let mut command = self.host.command(tools::installed("kube-apiserver"));
+        let mut command = self.host.command(&self.program);
         for (flag, file) in [
             ("--token-auth-file", "tokens"),
             ("--tls-cert-file", "server.crt"),

@@ -22,12 +22,15 @@ const TASKS: [(&str, &str); 5] = [
     ("drain", "Hands the node named below back to kube-proxy, and then removes weir's state."),
     ("cleanup", "Removes weir's state from the node named below, at once."),
     ("debug", "A pod for weir's commands on the node named below, also when its agent is down."),
-    ("uninstall", "Removes weir's state from every node. Delete weir.yaml's objects first."),
+    (
+        "uninstall",
+        "Removes weir's state from every node. It refuses while the DaemonSet weir exists.",
+    ),
 ];
 
 fn render(purpose: &str, settings: &str) -> Result<String> {
     let rendered = command("helm")
-        .args(["template", "weir", "deploy/chart", "--namespace=kube-system", "--no-hooks"])
+        .args(["template", "weir", "deploy/chart", "--namespace=kube-system"])
         .arg(format!("--set=existingConfigMap=kube-proxy,{settings}"))
         .read()?;
     let lines = rendered.lines().filter(|line| !line.is_empty() && !line.starts_with("# Source:"));

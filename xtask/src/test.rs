@@ -42,8 +42,14 @@ const KERNEL_DEPENDENT: [&str; 7] = [
 ];
 
 /// What the root tests run, on any kernel.
-const ROOT_NEEDS: [Need; 5] =
-    [Need::Compiler, Need::Lab, Need::Kubernetes, Need::Neighbours, Need::Released];
+const ROOT_NEEDS: [Need; 6] = [
+    Need::Compiler,
+    Need::Lab,
+    Need::Kubernetes,
+    Need::OldestApiServer,
+    Need::Neighbours,
+    Need::Released,
+];
 
 fn native_needs() -> Vec<Need> {
     [&ROOT_NEEDS[..], &[Need::Linters, Need::Helm, Need::Monitoring]].concat()

@@ -5,8 +5,11 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::config::{NodeFlags, duration};
+use anyhow::{Context, ensure};
+
+use crate::config::{NodeFlags, Settings, duration};
 use crate::dataplane;
+use crate::k8s::Rollout;
 use crate::migrate::{Drain, cancel_drain};
 
 #[derive(clap::Args)]
@@ -31,6 +34,9 @@ pub struct Args {
     /// Undo an unfinished drain, and remove nothing
     #[arg(long, conflicts_with = "drain")]
     cancel_drain: bool,
+    /// Refuse unless the API server of --config says that this DaemonSet does not exist
+    #[arg(long, value_name = "NAMESPACE/NAME", conflicts_with = "cancel_drain")]
+    unless_daemonset: Option<String>,
     #[command(flatten)]
     node: NodeFlags,
 }
@@ -40,10 +46,26 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if args.cancel_drain {
         return cancel_drain(pin_dir).map(|()| ExitCode::SUCCESS);
     }
+    if let Some(daemonset) = &args.unless_daemonset {
+        ensure_absent(daemonset, args.node.config.as_deref().unwrap_or_default())?;
+    }
     if args.drain {
         Drain { pin_dir, metrics_address: args.node.metrics_address()?, timeout, force }.run()?;
     }
     remove(pin_dir)
+}
+
+fn ensure_absent(daemonset: &str, config: &str) -> anyhow::Result<()> {
+    let (namespace, name) = (daemonset.split_once('/'))
+        .filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty())
+        .context("--unless-daemonset takes NAMESPACE/NAME")?;
+    let rollout = Rollout::new(&Settings::from_flags(["--config", config])?.api, namespace, name)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let exists = (runtime.block_on(rollout.exists())).with_context(|| {
+        format!("nothing was removed: cannot tell whether the DaemonSet {daemonset} exists")
+    })?;
+    ensure!(!exists, "nothing was removed: the DaemonSet {daemonset} exists; delete it first");
+    Ok(())
 }
 
 pub fn remove(pin_dir: &Path) -> anyhow::Result<ExitCode> {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use http::StatusCode;
 use serde::Deserialize;
 
-use super::Client;
+use super::{Client, Error};
 use crate::config::ApiSettings;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -38,6 +39,13 @@ impl Rollout {
             client: Client::new(&ApiSettings { protobuf: false, ..settings.clone() }, None)?,
             path: format!("/apis/apps/v1/namespaces/{namespace}/daemonsets/{name}"),
         })
+    }
+
+    pub(crate) async fn exists(&self) -> Result<bool, Error> {
+        match self.client.get(&self.path, PATIENCE).await {
+            Err(error) if error.code() == Some(StatusCode::NOT_FOUND) => Ok(false),
+            answer => answer.map(|_| true),
+        }
     }
 
     pub async fn progress(&self) -> anyhow::Result<Progress> {

@@ -9,7 +9,11 @@ annotations:
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
 
-{{- $hooks := not .Values.task.name }}
+{{- /*
+`helm template` prints hooks like any other object, and kubectl would run them at once. It has no
+cluster to look things up in, which tells it from an installation.
+*/}}
+{{- $hooks := and (not .Values.task.name) (lookup "v1" "Namespace" "" "kube-system") }}
 {{- if or $hooks (eq .Values.task.name "uninstall") }}
 {{- if not .Values.existingConfigMap }}
 apiVersion: v1
@@ -23,6 +27,43 @@ data:
   {{- include "weir.configData" . | nindent 2 }}
 ---
 {{- end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "weir.metadata" (list . "weir-uninstall" "uninstall") | nindent 2 }}
+  {{- if $hooks }}
+  {{- include "weir.hook" 0 | nindent 2 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "weir.metadata" (list . "weir-uninstall" "uninstall") | nindent 2 }}
+  {{- if $hooks }}
+  {{- include "weir.hook" 0 | nindent 2 }}
+  {{- end }}
+rules:
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [weir, weir-uninstall]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "weir.metadata" (list . "weir-uninstall" "uninstall") | nindent 2 }}
+  {{- if $hooks }}
+  {{- include "weir.hook" 0 | nindent 2 }}
+  {{- end }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: weir-uninstall
+subjects:
+  - kind: ServiceAccount
+    name: weir-uninstall
+    namespace: {{ .Release.Namespace }}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -39,7 +80,7 @@ spec:
       labels:
         {{- include "weir.labels" "uninstall" | nindent 8 }}
     spec:
-      automountServiceAccountToken: false
+      serviceAccountName: weir-uninstall
       {{- include "weir.pod" . | nindent 6 }}
       affinity:
         nodeAffinity:
@@ -50,7 +91,12 @@ spec:
       # A pod is ready once its node is clean.
       initContainers:
         - name: cleanup
-          args: [cleanup, --drain, --force, --timeout={{ .Values.uninstall.drainTimeout }}]
+          args:
+            - cleanup
+            - --unless-daemonset={{ .Release.Namespace }}/weir
+            - --drain
+            - --force
+            - --timeout={{ .Values.uninstall.drainTimeout }}
           {{- include "weir.nodeContainer" . | nindent 10 }}
       containers:
         - name: done
@@ -61,37 +107,6 @@ spec:
 {{- end }}
 
 {{- if $hooks }}
----
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- include "weir.metadata" (list . "weir-uninstall" "uninstall") | nindent 2 }}
-  {{- include "weir.hook" 0 | nindent 2 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  {{- include "weir.metadata" (list . "weir-uninstall" "uninstall") | nindent 2 }}
-  {{- include "weir.hook" 0 | nindent 2 }}
-rules:
-  - apiGroups: [apps]
-    resources: [daemonsets]
-    resourceNames: [weir-uninstall]
-    verbs: [get]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  {{- include "weir.metadata" (list . "weir-uninstall" "uninstall") | nindent 2 }}
-  {{- include "weir.hook" 0 | nindent 2 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: weir-uninstall
-subjects:
-  - kind: ServiceAccount
-    name: weir-uninstall
-    namespace: {{ .Release.Namespace }}
 ---
 apiVersion: batch/v1
 kind: Job

@@ -9,7 +9,7 @@ use super::{Lab, SharedLab, add_pods};
 use crate::addresses::{CLIENT, ROUTER, SWITCH};
 use crate::host::Machine;
 use crate::sandbox::Sandbox;
-use crate::{ApiServer, Cluster, Cni, Family, Host, Node, Protocol, Proxy, Relay, network};
+use crate::{ApiServer, Cluster, Cni, Family, Host, Node, Protocol, Proxy, Relay, network, tools};
 
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 pub struct Builder {
@@ -18,6 +18,7 @@ pub struct Builder {
     flags: Vec<String>,
     /// The API server's extra flags, if there is to be one.
     api_server: Option<Vec<String>>,
+    oldest_kubernetes: bool,
     /// Another lab's API server, if the proxies are to use that.
     kubeconfig: Option<PathBuf>,
     sctp: bool,
@@ -43,6 +44,11 @@ impl Builder {
     /// Keeps the objects in a real API server, which takes seconds to start, not in manifests.
     pub fn api_server(self) -> Self {
         self.api_server_flags(&[])
+    }
+
+    /// The same, with the oldest Kubernetes that weir supports.
+    pub fn oldest_api_server(self) -> Self {
+        Self { oldest_kubernetes: true, ..self }.api_server()
     }
 
     pub fn api_server_flags(mut self, flags: &[&str]) -> Self {
@@ -108,7 +114,10 @@ impl Builder {
         let [n1, n2] =
             [1, 2].map(|number| Node::new(number, &sandbox, self.proxy, &source, &self.flags));
         network::wire_switch(&switch, &[&router, &n1, &n2]);
-        let api = self.api_server.map(|flags| ApiServer::new(&switch, api_folder, &flags));
+        let program =
+            if self.oldest_kubernetes { "kube-apiserver-oldest" } else { "kube-apiserver" };
+        let api = (self.api_server)
+            .map(|flags| ApiServer::new(&switch, api_folder, tools::installed(program), &flags));
         network::wire_outside(&router, &client);
         let [[a1, a2, c1], [b1, b2, c2]] = [(&n1, ["a1", "a2", "c1"]), (&n2, ["b1", "b2", "c2"])]
             .map(|(node, names)| {
@@ -125,6 +134,8 @@ impl Builder {
                 .collect(),
             servers: Mutex::default(),
             services: AtomicU32::new(1),
+            // An older API server allocates only the first 65,536 IPv6 addresses.
+            first_marker: if self.oldest_kubernetes { 50_000 } else { 250_000 },
             cluster: Cluster::new(manifests, api),
             switch,
             router,

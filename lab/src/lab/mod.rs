@@ -36,6 +36,8 @@ pub struct Lab {
     pub protocols: Vec<Protocol>,
     servers: Mutex<Vec<Server>>,
     services: AtomicU32,
+    /// The number of the first Service that [`Self::settle`] makes.
+    first_marker: u32,
     pub cluster: Cluster,
     /// Holds the bridge `br0`, whose ports are named `router`, `n1` and `n2`.
     pub switch: Host,
@@ -155,7 +157,7 @@ impl Lab {
     fn pass_marker(&self) {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let count = COUNT.fetch_add(1, Ordering::Relaxed) % 10_000;
-        let marker = Service::numbered(250_000 + count)
+        let marker = Service::numbered(self.first_marker + count)
             .named(&format!("settle-{count}"))
             .protocols(&[Protocol::Tcp])
             .backends(&[&self.c1, &self.c2])

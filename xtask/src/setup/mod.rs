@@ -29,6 +29,7 @@ pub enum Need {
     Lab,
     /// etcd, the control plane, kubectl and kube-proxy.
     Kubernetes,
+    OldestApiServer,
     /// Prometheus and promtool.
     Monitoring,
     /// The real programs that the tests run beside weir.
@@ -108,6 +109,7 @@ impl Plan {
                 tools::ETCD.plan(self);
                 tools::KUBERNETES.plan(self);
             }
+            Need::OldestApiServer => tools::OLDEST_API_SERVER.plan(self),
             Need::Monitoring => tools::prometheus(self),
             Need::Neighbours => tools::neighbours(self),
             Need::Released => released::plan(self),

@@ -19,6 +19,8 @@ pub struct Tool {
     name: &'static str,
     version: &'static str,
     programs: &'static [&'static str],
+    /// Ends the names of their links, to tell two versions apart.
+    suffix: &'static str,
     conda: &'static [&'static str],
     /// Fetches the makers' release, and returns the subfolder that holds the programs.
     release: fn(&Tool, &Path) -> Result<String>,
@@ -38,6 +40,7 @@ pub static KUBERNETES: Tool = Tool {
         "kubectl",
         "kubelet",
     ],
+    suffix: "",
     conda: &["kubernetes-server", "kubernetes-node", "kubernetes-client"],
     release: |Tool { version, programs, .. }, folder| {
         for program in *programs {
@@ -49,10 +52,20 @@ pub static KUBERNETES: Tool = Tool {
     },
 };
 
+/// Of the oldest Kubernetes that the chart accepts.
+pub static OLDEST_API_SERVER: Tool = Tool {
+    version: "1.30.3",
+    programs: &["kube-apiserver"],
+    suffix: "-oldest",
+    conda: &["kubernetes-server"],
+    ..KUBERNETES
+};
+
 pub static ETCD: Tool = Tool {
     name: "etcd",
     version: "3.4.16",
     programs: &["etcd", "etcdctl"],
+    suffix: "",
     conda: &["etcd"],
     release: |Tool { version, .. }, folder| {
         let base = format!("https://github.com/etcd-io/etcd/releases/download/v{version}");
@@ -66,6 +79,7 @@ pub static HELM: Tool = Tool {
     name: "Helm",
     version: "4.2.0",
     programs: &["helm"],
+    suffix: "",
     conda: &["kubernetes-helm"],
     release: |Tool { version, .. }, folder| {
         let url = format!("https://get.helm.sh/helm-v{version}-linux-{GO_ARCH}.tar.gz");
@@ -78,6 +92,7 @@ pub static ACTIONLINT: Tool = Tool {
     name: "actionlint",
     version: "1.7.12",
     programs: &["actionlint"],
+    suffix: "",
     conda: &["actionlint"],
     release: |Tool { version, .. }, folder| {
         let base = format!(
@@ -91,11 +106,10 @@ pub static ACTIONLINT: Tool = Tool {
 
 impl Tool {
     pub(super) fn plan(&'static self, plan: &mut Plan) {
-        let Self { name, version, programs, conda, release } = self;
+        let Self { name, version, programs, suffix, conda, release } = self;
+        let link = move |program| paths::tools_bin().join(format!("{program}{suffix}"));
         let folder = paths::tools().join(format!("{}-{version}", name.to_lowercase()));
-        if is_complete(&folder)
-            && programs.iter().all(|name| paths::tools_bin().join(name).exists())
-        {
+        if is_complete(&folder) && programs.iter().all(|name| link(name).exists()) {
             return;
         }
         let source = if download::has_conda() {
@@ -113,16 +127,11 @@ impl Tool {
                 } else {
                     release(self, folder)?
                 };
-                link_programs(&folder.join(bin), programs)
+                let bin = folder.join(bin);
+                programs.iter().try_for_each(|name| paths::link(&bin.join(name), &link(name)))
             })
         });
     }
-}
-
-fn link_programs(bin: &Path, programs: &[&str]) -> Result<()> {
-    programs
-        .iter()
-        .try_for_each(|name| paths::link(&bin.join(name), &paths::tools_bin().join(name)))
 }
 
 /// Plans programs from the distribution's packages, without installing those: they would start
