@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
-use super::state::Shared;
+use super::state::{Readiness, Shared};
 use crate::metrics;
 
 const JSON: &str = "application/json";
@@ -41,9 +41,14 @@ pub(super) async fn answer(shared: Arc<Shared>, port: Port, path: &str) -> Respo
         (Port::Metrics, "/configz") => {
             respond(StatusCode::OK, JSON, shared.settings.configz.clone())
         }
-        (Port::Probe, "/readyz") => {
-            verdict(shared.state().ready, "still loading its programs or listing Services")
-        }
+        (Port::Probe, "/readyz") => match shared.state().readiness {
+            Readiness::Starting => verdict(false, "still loading its programs or listing Services"),
+            Readiness::Ready => verdict(true, ""),
+            Readiness::Retired => verdict(
+                false,
+                "`weir cleanup` has released its programs; restart it to serve again",
+            ),
+        },
         (Port::Probe, "/livez") => {
             verdict(shared.state().healthy(), "a change has waited for twice the sync period")
         }

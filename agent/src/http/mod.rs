@@ -19,7 +19,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 pub use probe::get;
 pub use state::BindFailure;
-use state::{Check, Shared};
+use state::{Check, Readiness, Shared};
 use tokio::task::LocalSet;
 
 use crate::config::Settings;
@@ -102,7 +102,12 @@ impl Servers {
 
     /// Says that this process has verified its programs and listed the cluster.
     pub fn set_ready(&self) {
-        self.shared.state().ready = true;
+        self.shared.state().readiness = Readiness::Ready;
+    }
+
+    /// Says that this process serves no more, though it lives on.
+    pub(crate) fn set_retired(&self) {
+        self.shared.state().readiness = Readiness::Retired;
     }
 
     pub fn set_node_eligible(&self, eligible: bool) {

@@ -31,10 +31,19 @@ pub(super) struct Shared {
     state: Mutex<State>,
 }
 
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
+pub(super) enum Readiness {
+    #[default]
+    Starting,
+    Ready,
+    /// The agent has let go of its programs, for good.
+    Retired,
+}
+
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "the facts are independent")]
 pub(super) struct State {
-    pub ready: bool,
+    pub readiness: Readiness,
     pub open: bool,
     pub released: bool,
     pub stopping: bool,

@@ -76,6 +76,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
         .serve()
         .await?;
 
+    http.set_retired();
     // The reader holds the dataplane, and with it the lock that `weir cleanup` waits for.
     metrics.read_kernel_with(|| Ok(KernelSample::default()));
     http.synced(None);

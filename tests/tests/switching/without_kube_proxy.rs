@@ -36,6 +36,23 @@ fn the_only_proxy_is_not_removed_by_accident() {
 }
 
 #[test]
+fn an_agent_whose_programs_were_released_is_not_ready() {
+    let lab = Lab::builder().proxy(Proxy::Weir).build();
+    let node = &lab.n1;
+    node.start(&["--readiness-bind-address=127.0.0.1:10300"]);
+    let ask = |path| node.get("127.0.0.1:10300".parse().unwrap(), path).unwrap();
+    node.wait_for_log("serving");
+    assert_eq!(ask("/readyz").status, 200);
+
+    stdout_of(&mut node.weir(&["cleanup", "--drain", "--timeout=0", "--force"]));
+    let answer = ask("/readyz");
+    assert_eq!(answer.status, 503);
+    assert_says(&answer.body, "released its programs");
+    // A restart would take the node again.
+    assert_eq!(ask("/livez").status, 200);
+}
+
+#[test]
 fn chains_that_others_rely_on_stay() {
     let lab = Lab::builder().proxy(Proxy::Weir).build();
     let node = &lab.n1;
