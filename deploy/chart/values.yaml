@@ -20,6 +20,9 @@ config: {}
 # in place of a copy. For `helm template` and other tools that cannot read the cluster.
 existingConfigMap: ""
 
+# Whose connections are translated in the socket: host, all, or "off" for no cgroup hook.
+socketLb: host
+
 # More flags for `weir run`. For example: [--xdp=eth*]
 extraArgs: []
 

@@ -152,6 +152,8 @@ pub enum SocketLb {
     Host,
     /// Pods' sockets too
     All,
+    /// Nobody's; no program is attached to a cgroup
+    Off,
 }
 
 /// Sizes of the maps; `None` derives one from the machine's memory.

@@ -52,7 +52,7 @@ impl Drain<'_> {
         }
 
         ensure!(words()?.ports_released().load(SeqCst) != 0, "the drain was cancelled");
-        words()?.draining().fetch_max(1, SeqCst);
+        let _ = words()?.draining().try_update(SeqCst, SeqCst, |now| (now != RETIRED).then_some(1));
         say("weir takes no new flows.");
         let outlasting = wait(deadline, || {
             ensure!(words()?.draining().load(SeqCst) != 0, "the drain was cancelled");

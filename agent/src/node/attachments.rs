@@ -24,7 +24,8 @@ struct Hooked {
 pub struct Attachments<'a> {
     attacher: Attacher<'a>,
     xdp: XdpProbe,
-    cgroup: PathBuf,
+    /// `None` if no socket is to be hooked.
+    cgroup: Option<PathBuf>,
     sockets_attached: bool,
     devices: BTreeMap<u32, Hooked>,
     repairs: u64,
@@ -41,7 +42,7 @@ fn wanted_hooks(link: &Link, class: &Class) -> Vec<Hook> {
 }
 
 impl<'a> Attachments<'a> {
-    pub fn new(attacher: Attacher<'a>, cgroup: PathBuf) -> Self {
+    pub fn new(attacher: Attacher<'a>, cgroup: Option<PathBuf>) -> Self {
         let (xdp, devices) = (XdpProbe::open(), BTreeMap::new());
         Self { attacher, xdp, cgroup, sockets_attached: false, devices, repairs: 0 }
     }
@@ -140,11 +141,17 @@ impl<'a> Attachments<'a> {
         Ok(())
     }
 
+    /// Detaches the socket programs of an earlier agent, if this one is to have none.
+    pub fn unhook_unwanted_sockets(&mut self) -> Result<()> {
+        if self.cgroup.is_none() { self.attacher.retain(Target::Cgroup, &[]) } else { Ok(()) }
+    }
+
     pub fn hook_sockets(&mut self) -> Result<()> {
-        let changed = self.attacher.ensure_sockets(&self.cgroup)?;
+        let Some(cgroup) = &self.cgroup else { return Ok(()) };
+        let changed = self.attacher.ensure_sockets(cgroup)?;
         if !std::mem::replace(&mut self.sockets_attached, true) {
             self.attacher.retain(Target::Cgroup, &names::program::SOCKET)?;
-            info!(cgroup = %self.cgroup.display(), "hooked the node's sockets");
+            info!(cgroup = %cgroup.display(), "hooked the node's sockets");
         } else if changed {
             warn!("a socket hook was detached; repaired");
             self.repairs += 1;

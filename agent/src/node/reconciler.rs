@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::Ordering;
+use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 use tokio::sync::watch;
@@ -12,9 +12,14 @@ use super::attachments::Attachments;
 use super::facts::Facts;
 use super::maps::NodeMaps;
 use super::status::Status;
+use crate::config::SocketLb;
 use crate::dataplane::{Dataplane, find_cgroup_root, now};
 use crate::host::{Follower, classify};
-use crate::node_config::NodeSettings;
+use crate::node_config::{NodeSettings, socket_lb_of};
+
+/// In [`Runtime::draining`](weir_abi::Runtime::draining), while a node gets its first hooks. As in
+/// a drain, the programs open no flow: its other direction may cross a hook that is not there yet.
+const STARTING: u32 = 3;
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Depth {
@@ -51,18 +56,25 @@ impl<'a> Reconciler<'a> {
         settings: NodeSettings,
         status: watch::Sender<Status>,
     ) -> Result<Self> {
-        let cgroup = settings.cgroup_root.clone().map_or_else(find_cgroup_root, Ok)?;
+        let cgroup = || settings.cgroup_root.clone().map_or_else(find_cgroup_root, Ok);
+        let cgroup = (socket_lb_of(&settings.config) != SocketLb::Off).then(cgroup).transpose()?;
+        let attacher = dataplane.attacher()?;
+        if attacher.targets()?.is_empty() {
+            // A drain that is under way stays so.
+            let _ = dataplane.runtime().draining().compare_exchange(0, STARTING, SeqCst, SeqCst);
+        }
         let mut reconciler = Self {
             dataplane,
             follower: Follower::open().context("cannot listen to netlink")?,
             settings,
             maps: NodeMaps::open(dataplane).context("cannot read the node's maps")?,
-            attachments: Attachments::new(dataplane.attacher()?, cgroup),
+            attachments: Attachments::new(attacher, cgroup),
             status,
             edits: 0,
             owed: Depth::Everything,
         };
         reconciler.reconcile(Depth::Audit)?;
+        reconciler.finish_start()?;
         let policy = &reconciler.settings.devices;
         let classes = classify(reconciler.follower.snapshot(), policy);
         if !policy.xdp.is_empty() && classes.values().all(|class| !class.xdp) {
@@ -79,7 +91,24 @@ impl<'a> Reconciler<'a> {
     pub fn take_over(&mut self) -> Result<()> {
         self.beat(now());
         self.dataplane.take_over()?;
-        self.reconcile(Depth::Audit)
+        self.reconcile(Depth::Audit)?;
+        self.finish_start()
+    }
+
+    fn is_starting(&self) -> bool {
+        self.dataplane.runtime().draining().load(SeqCst) == STARTING
+    }
+
+    /// Lets the programs open flows, also if the agent that began the start has died.
+    fn finish_start(&mut self) -> Result<()> {
+        if self.dataplane.is_in_charge() && self.is_starting() {
+            // Attaching may have taken seconds. With a heartbeat from before it, the socket
+            // programs would take the agent for gone, and each namespace for an unhooked pod.
+            self.reconcile(Depth::Changes)?;
+            let _ =
+                self.dataplane.runtime().draining().compare_exchange(STARTING, 0, SeqCst, SeqCst);
+        }
+        Ok(())
     }
 
     pub fn reconcile(&mut self, depth: Depth) -> Result<()> {
@@ -129,7 +158,7 @@ impl<'a> Reconciler<'a> {
 
     /// Tells the socket programs that every pod link that existed at `time` is hooked.
     fn beat(&self, time: u32) {
-        self.dataplane.runtime().heartbeat().store(time, Ordering::SeqCst);
+        self.dataplane.runtime().heartbeat().store(time, SeqCst);
     }
 
     fn apply(&mut self, audit: bool, started: u32) -> Result<()> {
@@ -138,6 +167,10 @@ impl<'a> Reconciler<'a> {
         let facts = Facts::new(host, &self.settings.node_ips);
         let local = facts.local_addresses(&self.settings.node_port_networks);
 
+        if audit {
+            // Before the configuration, which attached socket programs would misread.
+            self.attachments.unhook_unwanted_sockets()?;
+        }
         // A program must find its device's entry, so the maps come before the hooks.
         let mut changed = self.maps.write_config(host, &facts, &self.settings.config)?;
         changed |= self.maps.write_addresses(&local)?;
@@ -146,6 +179,10 @@ impl<'a> Reconciler<'a> {
             self.dataplane.runtime().bump_generation();
         }
         if self.dataplane.is_in_charge() {
+            if audit && self.is_starting() {
+                // They go first, to learn which network namespaces are older than the heartbeat.
+                self.attachments.hook_sockets()?;
+            }
             self.attachments.hook_devices(host, &classes, audit)?;
             if audit {
                 self.beat(started);

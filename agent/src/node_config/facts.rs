@@ -7,7 +7,8 @@ use ipnet::IpNet;
 use weir_abi::{Address, Config, FamilyConfig, Timeouts, detector, family, tick};
 
 use super::settings::NodeSettings;
-use crate::config::{Conntrack, DetectLocal, Forward, Mode, Settings, SocketLb};
+use super::socket_lb::pod_sockets;
+use crate::config::{Conntrack, DetectLocal, Forward, Mode, Settings};
 use crate::host::{DevicePolicy, PodTraffic};
 use crate::model::Model;
 
@@ -93,7 +94,7 @@ impl NodeFacts {
             snat_port_count: snat.map_or(0, |ports| ports.len().try_into().unwrap_or(u16::MAX)),
             masquerade_all: settings.masquerade_all.into(),
             forward_direct: (settings.forward == Forward::Direct).into(),
-            pod_sockets: (settings.socket_lb == SocketLb::All).into(),
+            pod_sockets: pod_sockets(settings.socket_lb),
             guard_service_ranges: (settings.mode == Mode::Nftables).into(),
             ..Config::default()
         }

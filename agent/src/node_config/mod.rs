@@ -4,7 +4,9 @@
 mod facts;
 mod policy;
 mod settings;
+mod socket_lb;
 
 pub use facts::NodeFacts;
 pub use policy::policy;
 pub use settings::NodeSettings;
+pub use socket_lb::socket_lb_of;

@@ -27,7 +27,7 @@ const AGENT: &Layers = &[
     ("node_config", "config host model"),
     ("inspect", "config dataplane host http model netlink node_config plan suggest units"),
     ("conntrack", "dataplane netlink"),
-    ("node", "dataplane host node_config"),
+    ("node", "config dataplane host node_config"),
     ("migrate", "config conntrack dataplane host http netlink"),
     ("run", "config conntrack dataplane host http k8s metrics migrate model node node_config plan"),
     ("cli", "config dataplane http inspect k8s logging migrate model node_config run units"),

@@ -67,6 +67,11 @@ spec:
             - run
             # A socket of the pod's own, since another process may hold the host's health port.
             - --readiness-bind-address=unix:/run/weir/probe.sock
+            {{- with .Values.socketLb }}
+            {{- if ne . "host" }}
+            - --socket-lb={{ . }}
+            {{- end }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -6,6 +6,7 @@ mod monitoring;
 mod preflight;
 mod report;
 mod services;
+mod socket_lb;
 mod status;
 mod support;
 mod trace;

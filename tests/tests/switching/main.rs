@@ -1,7 +1,9 @@
 //! Switching a node from the real kube-proxy and back, and standing in for it as a process.
 
+mod hold;
 mod process;
 mod round_trip;
+mod slow_start;
 mod traffic;
 mod without_kube_proxy;
 

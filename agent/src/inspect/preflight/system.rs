@@ -6,7 +6,7 @@ use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use nix::sys::utsname::uname;
 use nix::unistd::{AccessFlags, access};
 
-use crate::config::Settings;
+use crate::config::{Settings, SocketLb};
 use crate::dataplane::{Dataplane, Options, PinDir, Sizes, find_cgroup_root, missing_capabilities};
 use crate::inspect::{Finding, Level};
 
@@ -70,6 +70,9 @@ pub(super) fn pin_dir(settings: &Settings) -> Finding {
 }
 
 pub(super) fn cgroup(settings: &Settings) -> (Option<PathBuf>, Finding) {
+    if settings.socket_lb == SocketLb::Off {
+        return (None, Level::Ok.of("cgroup", "With --socket-lb=off, weir needs no cgroup."));
+    }
     let root = match settings.cgroup_root.clone().map_or_else(find_cgroup_root, Ok) {
         Ok(root) => root,
         Err(error) => return (None, failure("cgroup", &error)),

@@ -131,7 +131,9 @@ fn missing_hooks(hooks: &Hooks, agent_runs: bool) -> impl Iterator<Item = Findin
         (!names.is_empty())
             .then(|| level.of("hooks", format!("{}: {what}.", list(names, 5))).remedy(&remedy))
     };
-    let is_covered = |device: &Device| device.is_pod_link() && !device.known && !agent_runs;
+    let is_covered = |device: &Device| {
+        device.is_pod_link() && !device.known && !agent_runs && hooks.sockets.expected > 0
+    };
     let lacks_tc = |device: &Device| device.missing != ["xdp"];
     let sockets = (hooks.sockets.attached < hooks.sockets.expected).then(|| {
         let message = "Socket programs are detached, so the node's own connections may fail.";

@@ -20,8 +20,10 @@ pub use agent::{Agent, Gauges};
 pub use hooks::{Device, Hooks, Sockets};
 
 use super::{Finding, sysctl};
+use crate::config::SocketLb;
 use crate::dataplane::{Access, Map, Maps, flag_for, now};
 use crate::host::{Snapshot, netns_cookie};
+use crate::node_config::socket_lb_of;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -134,7 +136,11 @@ impl From<&Config> for Settings {
         let first = config.snat_first_port;
         Self {
             forward: if config.forward_direct == 0 { "stack" } else { "direct" },
-            socket_lb: if config.pod_sockets == 0 { "host" } else { "all" },
+            socket_lb: match socket_lb_of(config) {
+                SocketLb::Host => "host",
+                SocketLb::All => "all",
+                SocketLb::Off => "off",
+            },
             masquerade_all: config.masquerade_all != 0,
             snat_ports: [first, first.saturating_add(config.snat_port_count.saturating_sub(1))],
         }
