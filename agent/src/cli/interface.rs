@@ -4,17 +4,21 @@ use std::sync::Arc;
 
 use clap::{CommandFactory, Parser};
 use serde_json::Value;
+use weir_abi::StackUse;
 
 use super::output::{Format, Render, Screen};
 use super::services::Listing;
 use super::{Cli, flows, trace};
+use crate::host::plain::{Reason, Verdict};
 use crate::inspect::flows::{Flow, State};
 use crate::inspect::preflight::{Device, Preflight};
 use crate::inspect::services::{
     Backend, ByFamily, Frontend, HealthCheck, Policy, Service, ServiceList, Traffic,
 };
+use crate::inspect::stack::Stack;
 use crate::inspect::trace::{Decision, Event};
 use crate::inspect::{Level, Tuple, status};
+use crate::netlink::netfilter::Family;
 
 const MANUAL: &str = include_str!("../../../docs/commands.md");
 
@@ -48,7 +52,12 @@ fn at<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
 
 #[test]
 fn status() {
-    pin_document("status", &status::tests::example(|status| status.dropped[0].recent = 2));
+    let status = status::tests::example(|status| status.dropped[0].recent = 2);
+    let text = "ip mangle FORWARD (handle 2) sets a mark".into();
+    let reason = Reason { needs: StackUse::Netfilter, family: Some(Family::V4), text };
+    let verdict = Verdict { reasons: vec![reason], ..Verdict::default() };
+    let stack = Stack::new([StackUse::Netfilter, StackUse::Optional], &verdict);
+    pin_document("status", &status::Report { status, stack });
 }
 
 fn listing(in_detail: bool) -> Listing {

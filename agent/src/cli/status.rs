@@ -10,7 +10,7 @@ use super::output::{
     print_findings, remark,
 };
 use crate::config::{NodeFlags, duration};
-use crate::inspect::status::{self, Device, Hooks, Status};
+use crate::inspect::status::{self, Device, Hooks, Report, Status};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -36,27 +36,34 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     // A broken configuration file may be the very reason for asking.
     let metrics = args.node.metrics_address().inspect_err(|error| remark(&format!("{error:#}")));
     let metrics = metrics.ok().flatten();
-    let look = || status::read(&args.node.pins.pin_dir, metrics, args.sample);
-    Ok(exit_code(args.watch.print(args.output, look)?.healthy))
+    let look = || status::report(&args.node.pins.pin_dir, metrics, args.sample);
+    Ok(exit_code(args.watch.print(args.output, look)?.status.healthy))
 }
 
-impl Render for Status {
+impl Render for Report {
     const KIND: &'static str = "Status";
 
     fn render(&self, screen: &mut Screen) {
-        summary(self, screen);
-        if let Some(hooks) = &self.hooks {
+        let Self { status, stack } = self;
+        summary(status, screen);
+        let forced = if status.settings.forward == "stack" {
+            "; --forward=stack takes it in any case"
+        } else {
+            ""
+        };
+        screen.line(format!("Stack:      {}{forced}", stack.summary()));
+        if let Some(hooks) = &status.hooks {
             screen.blank();
             devices(hooks, screen);
         }
         screen.blank();
-        maps(self, screen);
-        counters(self, screen);
+        maps(status, screen);
+        counters(status, screen);
         screen.blank();
-        if self.findings.is_empty() {
+        if status.findings.is_empty() {
             screen.line(Tone::Good.of("No problems found."));
         }
-        print_findings(screen, &self.findings);
+        print_findings(screen, &status.findings);
     }
 }
 

@@ -6,9 +6,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use netlink_bindings::traits::NetlinkRequest;
 
-use super::snapshot::Snapshot;
+use super::snapshot::{PolicyRule, Snapshot};
 use super::wire::{self, NeighbourKey};
-use crate::netlink::{Message, Socket, flag};
+use crate::netlink::{Message, Socket, errno, flag};
 
 const RTM_NEWNEXTHOP: u16 = 104;
 const RTM_DELNEXTHOP: u16 = 105;
@@ -60,6 +60,8 @@ struct State {
     multipath: HashSet<u32>,
     /// The kernel may have dropped routes without a word.
     routes_in_doubt: bool,
+    /// Routing rules may be alike in all that is kept of them, so a change has them read again.
+    rules_changed: bool,
 }
 
 impl State {
@@ -102,7 +104,12 @@ impl State {
                     self.multipath.extend(hops.iter().map(|hop| hop.index));
                 }
                 for hop in hops.iter().filter(|hop| !hop.dead) {
-                    snapshot.add_route(route, hop.index, hop.gateway);
+                    if hop.index != 0 {
+                        snapshot.add_route(route, hop.index, hop.gateway);
+                    }
+                    if hop.opaque {
+                        snapshot.add_opaque_route(route, hop.index);
+                    }
                 }
                 changes.note(true);
             }
@@ -110,6 +117,9 @@ impl State {
                 let (route, hops) = wire::route(message)?;
                 for hop in hops {
                     snapshot.remove_route(&route, hop.index);
+                    if hop.opaque {
+                        snapshot.remove_opaque_route(&route, hop.index);
+                    }
                     // The device may have a second default route, through another gateway.
                     self.routes_in_doubt |= hop.gateway && route.prefix_length == 0;
                 }
@@ -124,7 +134,10 @@ impl State {
                 };
                 changes.paths |= before.is_some() && before != address;
             }
-            libc::RTM_NEWRULE | libc::RTM_DELRULE | RTM_NEWNEXTHOP => changes.paths = true,
+            libc::RTM_NEWRULE | libc::RTM_DELRULE => {
+                (self.rules_changed, changes.paths) = (true, true);
+            }
+            RTM_NEWNEXTHOP => changes.paths = true,
             RTM_DELNEXTHOP => (self.routes_in_doubt, changes.paths) = (true, true),
             libc::RTM_DELQDISC | libc::RTM_DELTFILTER => changes.filters = true,
             _ => {}
@@ -137,6 +150,23 @@ impl State {
         socket.exchange(request, |message| {
             self.apply(message, &mut Changes::default());
         })
+    }
+
+    /// Returns whether the snapshot has changed.
+    fn read_rules(&mut self, socket: &mut Socket) -> io::Result<bool> {
+        let mut rules = Vec::<PolicyRule>::new();
+        let dumped = socket.exchange(&wire::dump_rules(), |message| {
+            let kind = |rule: &PolicyRule| (rule.family, rule.selector);
+            let is_new = |new: &PolicyRule| rules.iter().all(|known| kind(known) != kind(new));
+            let rule = wire::policy_rule(message).filter(is_new);
+            rules.extend(rule);
+        });
+        match dumped {
+            // A kernel may be built without routing rules.
+            Err(error) if errno(&error) != Some(libc::EOPNOTSUPP) => return Err(error),
+            _ => self.rules_changed = false,
+        }
+        Ok(self.snapshot.set_policy_rules(rules))
     }
 
     fn read(socket: &mut Socket) -> io::Result<(Self, bool)> {
@@ -152,6 +182,7 @@ impl State {
         // Routes and neighbours never stand still on a busy node; their notifications catch up.
         state.dump(socket, &wire::dump_routes())?;
         state.dump(socket, &wire::dump_neighbours())?;
+        state.read_rules(socket)?;
         Ok((state, whole))
     }
 }
@@ -217,6 +248,9 @@ impl Follower {
             }
             (self.state, self.behind) = (state, false);
             return Ok(Changes::ALL);
+        }
+        if self.state.rules_changed {
+            changes.note(self.state.read_rules(&mut self.requests)?);
         }
         if std::mem::take(&mut self.state.routes_in_doubt) {
             self.state.snapshot.clear_routes();

@@ -1,9 +1,11 @@
 //! What the node looks like: devices, addresses, routes and firewall rules. It only reads.
 
 pub(crate) mod classify;
+pub(crate) mod firewall;
 mod follow;
+mod ipsec;
 mod netns;
-pub(crate) mod nftables;
+pub(crate) mod plain;
 mod snapshot;
 mod snat;
 mod wire;

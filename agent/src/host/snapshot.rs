@@ -5,6 +5,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use crate::netlink::netfilter::Family;
+
 const MAIN_TABLE: u32 = 254;
 const LOCAL_TABLE: u32 = 255;
 
@@ -79,6 +81,14 @@ impl Route {
     }
 }
 
+/// A routing rule that selects by more than the destination.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) struct PolicyRule {
+    pub family: Family,
+    pub priority: u32,
+    pub selector: &'static str,
+}
+
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
 pub struct Snapshot {
     links: BTreeMap<u32, Link>,
@@ -88,6 +98,10 @@ pub struct Snapshot {
     routes: BTreeMap<u32, BTreeMap<Route, bool>>,
     /// The local table's routes of type `local`, by device.
     local_routes: BTreeMap<u32, BTreeSet<Route>>,
+    /// Those that encapsulate, by device, and under device 0 those whose next hop is not listed.
+    opaque_routes: BTreeMap<(u32, Family), BTreeSet<Route>>,
+    /// The first of each family and selector.
+    policy_rules: Vec<PolicyRule>,
 }
 
 impl Snapshot {
@@ -129,6 +143,15 @@ impl Snapshot {
         all.map(|(route, gateway)| (route, *gateway))
     }
 
+    /// One for each device and family that has any.
+    pub(super) fn opaque_routes(&self) -> impl Iterator<Item = (u32, &Route)> {
+        self.opaque_routes.iter().filter_map(|((index, _), routes)| Some((*index, routes.first()?)))
+    }
+
+    pub(super) fn policy_rules(&self) -> &[PolicyRule] {
+        &self.policy_rules
+    }
+
     /// The device of the main table's best default route.
     pub fn default_device(&self, ipv4: bool) -> Option<u32> {
         let defaults = self.routes.iter().flat_map(|(index, routes)| {
@@ -147,7 +170,7 @@ impl Snapshot {
         }
         // The kernel drops the IPv4 routes of a device that goes down without a word.
         if !link.up {
-            self.routes.remove(&link.index);
+            self.forget_routes(link.index);
         }
         self.links.insert(link.index, link);
         true
@@ -156,8 +179,13 @@ impl Snapshot {
     pub fn remove_link(&mut self, index: u32) {
         self.links.remove(&index);
         self.addresses.remove(&index);
-        self.routes.remove(&index);
+        self.forget_routes(index);
         self.local_routes.remove(&index);
+    }
+
+    fn forget_routes(&mut self, index: u32) {
+        self.routes.remove(&index);
+        self.opaque_routes.retain(|(device, _), _| *device != index);
     }
 
     /// Returns whether anything changed.
@@ -184,6 +212,22 @@ impl Snapshot {
         }
     }
 
+    pub(super) fn add_opaque_route(&mut self, route: Route, index: u32) {
+        let key = (index, Family::of(route.destination));
+        self.opaque_routes.entry(key).or_default().insert(route);
+    }
+
+    pub(super) fn remove_opaque_route(&mut self, route: &Route, index: u32) {
+        if let Some(routes) = self.opaque_routes.get_mut(&(index, Family::of(route.destination))) {
+            routes.remove(route);
+        }
+    }
+
+    /// Returns whether anything changed.
+    pub(super) fn set_policy_rules(&mut self, rules: Vec<PolicyRule>) -> bool {
+        std::mem::replace(&mut self.policy_rules, rules) != self.policy_rules
+    }
+
     pub fn remove_route(&mut self, route: &Route, index: u32) {
         if let Some(routes) = self.routes.get_mut(&index) {
             routes.remove(route);
@@ -198,13 +242,14 @@ impl Snapshot {
         for routes in self.routes.values_mut() {
             routes.remove(route);
         }
-        for local in self.local_routes.values_mut() {
-            local.remove(route);
+        for routes in self.local_routes.values_mut().chain(self.opaque_routes.values_mut()) {
+            routes.remove(route);
         }
     }
 
     pub(super) fn clear_routes(&mut self) {
         self.routes.clear();
         self.local_routes.clear();
+        self.opaque_routes.clear();
     }
 }

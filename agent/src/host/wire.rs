@@ -4,15 +4,17 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use netlink_bindings::traits::NetlinkRequest;
-use netlink_bindings::utils::{find_attr, nla_align_up};
-use netlink_bindings::{rt_addr, rt_link, rt_neigh, rt_route};
+use netlink_bindings::utils::{IterableChunks, find_attr, nla_align_up};
+use netlink_bindings::{rt_addr, rt_link, rt_neigh, rt_route, rt_rule};
 
-use super::snapshot::{HostAddress, Link, Route};
+use super::snapshot::{HostAddress, Link, PolicyRule, Route};
+use crate::netlink::netfilter::Family;
 use crate::netlink::{Message, text};
 
 const IPV4: u8 = 2;
 const IPV6: u8 = 10;
 const RTA_VIA: u16 = 18;
+const RTA_ENCAP_TYPE: u16 = 21;
 const RTNH_F_DEAD: u8 = 1;
 const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
 
@@ -32,6 +34,10 @@ pub fn dump_routes() -> impl NetlinkRequest {
 
 pub fn dump_neighbours() -> impl NetlinkRequest {
     rt_neigh::Request::new().op_getneigh_dump(&rt_neigh::Ndmsg::new())
+}
+
+pub fn dump_rules() -> impl NetlinkRequest {
+    rt_rule::Request::new().op_getrule_dump(&rt_rule::FibRuleHdr::new())
 }
 
 pub fn link(message: Message<'_>) -> Option<Link> {
@@ -87,13 +93,15 @@ pub struct NextHop {
     pub gateway: bool,
     /// Its device is down, while the route lives on through another.
     pub dead: bool,
+    /// It encapsulates or, with an `index` of 0, is a next-hop object that is not spelled out.
+    pub opaque: bool,
 }
 
 impl NextHop {
     fn new(index: u32, flags: u8, attributes: &[u8]) -> Self {
         let has = |kind| find_attr(attributes, kind).is_some();
         let gateway = has(libc::RTA_GATEWAY) || has(RTA_VIA);
-        Self { index, gateway, dead: flags & RTNH_F_DEAD != 0 }
+        Self { index, gateway, dead: flags & RTNH_F_DEAD != 0, opaque: has(RTA_ENCAP_TYPE) }
     }
 
     /// Reads a run of `struct rtnexthop`, which the bindings leave as bytes.
@@ -135,6 +143,9 @@ pub fn route(message: Message<'_>) -> Option<(Route, Vec<NextHop>)> {
             _ => {}
         }
     }
+    if hops.is_empty() && attributes.get_nh_id().is_ok() {
+        hops.push(NextHop { index: 0, gateway: false, dead: false, opaque: true });
+    }
     if !matches!(header.rtm_type, libc::RTN_UNICAST | libc::RTN_LOCAL) {
         hops.clear();
     }
@@ -142,12 +153,48 @@ pub fn route(message: Message<'_>) -> Option<(Route, Vec<NextHop>)> {
 }
 
 /// The zero address of IPv4 or IPv6, and `None` for any other family.
-pub fn unspecified(family: u8) -> Option<IpAddr> {
+fn unspecified(family: u8) -> Option<IpAddr> {
     match family {
         IPV4 => Some(Ipv4Addr::UNSPECIFIED.into()),
         IPV6 => Some(Ipv6Addr::UNSPECIFIED.into()),
         _ => None,
     }
+}
+
+/// `None` for a rule that any lookup of the same destination obeys alike.
+pub fn policy_rule(message: Message<'_>) -> Option<PolicyRule> {
+    use rt_rule::FibRuleAttrs as Attribute;
+    const UNKNOWN: &str = "something that weir does not know";
+
+    let (header, attributes) = rt_rule::OpGetruleDump::decode_reply(message.payload);
+    let family = Family::of(unspecified(header.family)?);
+    let selector = attributes.flatten().find_map(|attribute| match attribute {
+        // An `l3mdev` rule matches only in a VRF, which is a reason of its own.
+        Attribute::Dst(_)
+        | Attribute::Flow(_)
+        | Attribute::Goto(_)
+        | Attribute::L3mdev(_)
+        | Attribute::Pad(_)
+        | Attribute::Priority(_)
+        | Attribute::Protocol(_)
+        | Attribute::SuppressIfgroup(_)
+        | Attribute::SuppressPrefixlen(_)
+        | Attribute::Table(_) => None,
+        Attribute::Fwmark(_) | Attribute::Fwmask(_) => Some("firewall mark"),
+        Attribute::Src(_) => Some("source address"),
+        Attribute::Iifname(_) | Attribute::Oifname(_) => Some("device"),
+        Attribute::UidRange(_) => Some("user"),
+        Attribute::IpProto(_) | Attribute::SportRange(_) | Attribute::DportRange(_) => {
+            Some("protocol or port")
+        }
+        Attribute::Dscp(_) => Some("type of service"),
+        _ => Some(UNKNOWN),
+    });
+    let skipped = attributes.flatten().count() < IterableChunks::new(attributes.get_buf()).count();
+    let selector = selector
+        .or((header.tos != 0).then_some("type of service"))
+        .or(skipped.then_some(UNKNOWN))?;
+    Some(PolicyRule { family, priority: attributes.get_priority().unwrap_or(0), selector })
 }
 
 /// A neighbour by its device and address.

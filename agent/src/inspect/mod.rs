@@ -11,6 +11,7 @@ pub mod preflight;
 pub mod report;
 mod selector;
 pub mod services;
+pub(crate) mod stack;
 pub mod status;
 mod sysctl;
 pub mod trace;

@@ -1,6 +1,7 @@
 //! What netfilter's netlink subsystems have in common.
 
 use std::io;
+use std::net::IpAddr;
 
 use netlink_bindings::nftables::{Nfgenmsg, Request};
 
@@ -10,7 +11,7 @@ use super::socket::Socket;
 const NFTABLES: u16 = 10;
 
 /// An address family, as netfilter numbers them.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Family {
     V4 = 2,
     V6 = 10,
@@ -18,6 +19,10 @@ pub enum Family {
 
 impl Family {
     pub const ALL: [Self; 2] = [Self::V4, Self::V6];
+
+    pub const fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() { Self::V4 } else { Self::V6 }
+    }
 
     /// As in `nft add table ip6` and `ip6tables`.
     pub const fn name(self) -> &'static str {

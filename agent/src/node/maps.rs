@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use anyhow::{Context, Result};
-use weir_abi::{Address, Config, Device, LocalAddress};
+use weir_abi::{Address, Config, Device, LocalAddress, StackUse};
 
 use super::attachments::Attachments;
 use super::facts::Facts;
@@ -41,6 +41,7 @@ impl NodeMaps {
         &mut self,
         host: &Snapshot,
         facts: &Facts<'_>,
+        grades: [StackUse; 2],
         given: &Config,
     ) -> Result<bool> {
         let mut config = Config { host_netns: self.netns_cookie, ..*given };
@@ -48,6 +49,9 @@ impl NodeMaps {
         for ((family, address), ipv4) in families {
             family.node_address = address;
             family.unrouted = host.default_device(ipv4).is_none().into();
+        }
+        for (family, grade) in config.families.iter_mut().zip(grades) {
+            family.set_stack_use(grade);
         }
         if config.snat_port_count == 0 {
             config.snat_first_port = *self.snat_ports.start();

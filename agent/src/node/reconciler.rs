@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 use tokio::sync::watch;
-use tracing::warn;
+use tracing::{info, warn};
+use weir_abi::StackUse;
 
 use super::attachments::Attachments;
 use super::facts::Facts;
@@ -14,6 +15,7 @@ use super::maps::NodeMaps;
 use super::status::Status;
 use crate::config::SocketLb;
 use crate::dataplane::{Dataplane, find_cgroup_root, now};
+use crate::host::plain::RuleWatch;
 use crate::host::{Follower, classify};
 use crate::node_config::{NodeSettings, socket_lb_of};
 
@@ -34,6 +36,9 @@ pub enum Depth {
 pub struct Reconciler<'a> {
     dataplane: &'a Dataplane,
     follower: Follower,
+    rules: RuleWatch,
+    /// The grades that were last logged.
+    grades: [StackUse; 2],
     settings: NodeSettings,
     maps: NodeMaps,
     attachments: Attachments<'a>,
@@ -42,12 +47,6 @@ pub struct Reconciler<'a> {
     edits: u64,
     /// How deep the next reconcile must go at least.
     owed: Depth,
-}
-
-impl AsFd for Reconciler<'_> {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.follower.as_fd()
-    }
 }
 
 impl<'a> Reconciler<'a> {
@@ -66,6 +65,8 @@ impl<'a> Reconciler<'a> {
         let mut reconciler = Self {
             dataplane,
             follower: Follower::open().context("cannot listen to netlink")?,
+            rules: RuleWatch::open(),
+            grades: Default::default(),
             settings,
             maps: NodeMaps::open(dataplane).context("cannot read the node's maps")?,
             attachments: Attachments::new(attacher, cgroup),
@@ -81,6 +82,11 @@ impl<'a> Reconciler<'a> {
             warn!("--xdp names no Ethernet uplink; for a bond, name the bond and not its ports");
         }
         Ok(reconciler)
+    }
+
+    /// When one is readable, there is news of the node.
+    pub fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.rules.sockets().chain([self.follower.as_fd()])
     }
 
     pub fn update(&mut self, settings: NodeSettings) -> Result<()> {
@@ -131,6 +137,7 @@ impl<'a> Reconciler<'a> {
     }
 
     fn try_reconcile(&mut self, mut depth: Depth) -> Result<()> {
+        let regraded = self.rules.catch_up();
         let started = now();
         let changes = self.follower.catch_up().context("cannot read the node's devices")?;
         if changes.paths {
@@ -147,7 +154,7 @@ impl<'a> Reconciler<'a> {
                 self.edits += edits;
             }
         }
-        if changes.snapshot || depth > Depth::Changes {
+        if changes.snapshot || regraded || depth > Depth::Changes {
             self.apply(depth == Depth::Audit, started)?;
         }
         if self.dataplane.is_in_charge() {
@@ -167,12 +174,20 @@ impl<'a> Reconciler<'a> {
         let facts = Facts::new(host, &self.settings.node_ips);
         let local = facts.local_addresses(&self.settings.node_port_networks);
 
+        let verdict = self.rules.verdict(host);
+        let grades = verdict.grades();
+        if std::mem::replace(&mut self.grades, grades) != grades {
+            let reasons: Vec<_> = verdict.reasons.iter().map(|reason| &reason.text).collect();
+            let [ipv4, ipv6] = grades;
+            info!(?ipv4, ?ipv6, ?reasons, "the node's need for the kernel's stack has changed");
+        }
+
         if audit {
             // Before the configuration, which attached socket programs would misread.
             self.attachments.unhook_unwanted_sockets()?;
         }
         // A program must find its device's entry, so the maps come before the hooks.
-        let mut changed = self.maps.write_config(host, &facts, &self.settings.config)?;
+        let mut changed = self.maps.write_config(host, &facts, grades, &self.settings.config)?;
         changed |= self.maps.write_addresses(&local)?;
         changed |= self.maps.write_devices(host, &facts, &classes, &self.attachments)?;
         if changed {

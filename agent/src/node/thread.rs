@@ -104,8 +104,8 @@ fn serve(
 ) {
     let mut audit_due = Instant::now() + AUDIT;
     loop {
-        let mut sources =
-            [bell.as_fd(), reconciler.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let sources = reconciler.sockets().chain([bell.as_fd()]);
+        let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         // An interruption only brings the next reconcile forward.
         let _ = poll(&mut sources, HEARTBEAT_MILLISECONDS);
         if recv(bell.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT) == Ok(0) {

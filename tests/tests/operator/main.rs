@@ -3,6 +3,7 @@
 mod flows;
 mod manual;
 mod monitoring;
+mod plain;
 mod preflight;
 mod report;
 mod services;

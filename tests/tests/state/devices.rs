@@ -142,7 +142,7 @@ fn only_the_local_table_makes_a_prefix_local() {
         let mut after = |change: &str| {
             host.ip(change);
             follower.catch_up().unwrap();
-            Vec::from_iter(follower.snapshot().local_prefixes(1).map(|it| it.to_string()))
+            follower.snapshot().local_prefixes(1).map(|it| it.to_string()).collect::<Vec<_>>()
         };
         assert_eq!(after("route add local default dev lo table 100"), ["127.0.0.0/8"]);
         assert_eq!(after("route add local fd19::/64 dev lo"), ["127.0.0.0/8", "fd19::/64"]);

@@ -19,10 +19,11 @@ use weir_abi::{Config, Counter, LAYOUT_VERSION, Runtime, names, state, tick};
 pub use agent::{Agent, Gauges};
 pub use hooks::{Device, Hooks, Sockets};
 
+use super::stack::{self, Stack};
 use super::{Finding, sysctl};
 use crate::config::SocketLb;
 use crate::dataplane::{Access, Map, Maps, flag_for, now};
-use crate::host::{Snapshot, netns_cookie};
+use crate::host::{Snapshot, netns_cookie, plain};
 use crate::node_config::socket_lb_of;
 
 #[derive(Debug, Serialize)]
@@ -87,12 +88,30 @@ pub struct Count {
     pub recent: u64,
 }
 
+/// What `weir status` prints. [`Status`] is public, so it cannot gain a field.
+#[derive(Debug, Serialize)]
+pub(crate) struct Report {
+    #[serde(flatten)]
+    pub status: Status,
+    pub stack: Stack,
+}
+
 /// Watches the counters for `sample`, to tell present faults from past ones.
 pub fn read(pin_dir: &Path, metrics: Option<SocketAddr>, sample: Duration) -> Result<Status> {
+    report(pin_dir, metrics, sample).map(|report| report.status)
+}
+
+pub(crate) fn report(
+    pin_dir: &Path,
+    metrics: Option<SocketAddr>,
+    sample: Duration,
+) -> Result<Report> {
     const UNREADABLE: &str = "cannot read the maps";
     let maps = Maps::open(pin_dir, Access::ReadOnly)?;
     let before = maps.counters().context(UNREADABLE)?;
     let first_look = Snapshot::read().context("cannot read the node's devices")?;
+    // Read before the pause, in which the agent catches up with a change.
+    let verdict = plain::read(&first_look);
     thread::sleep(sample);
     let counts = |wanted: fn(Counter) -> bool| {
         let count = |&(counter, before): &(Counter, u64)| {
@@ -107,9 +126,17 @@ pub fn read(pin_dir: &Path, metrics: Option<SocketAddr>, sample: Duration) -> Re
     let now = now();
     let age = |then| (then != 0).then(|| tick::to_duration(tick::since(then, now)).as_secs());
     let is_on_node = config.host_netns == 0 || netns_cookie().ok() == Some(config.host_netns);
+    let verdict = if is_on_node { verdict } else { plain::Verdict::default() };
+    let stack = Stack::new(config.families.map(|family| family.stack_use()), &verdict);
+    let mut findings = Vec::new();
+    if is_on_node {
+        findings.extend(sysctl::forwarding(&first_look));
+        findings.extend(stack.findings(&verdict));
+        findings.extend(stack::conntrack_findings(&verdict));
+    }
     let mut status = Status {
         healthy: true,
-        findings: if is_on_node { sysctl::forwarding(&first_look) } else { Vec::new() },
+        findings,
         agent: Agent::read(age(runtime.heartbeat), metrics.filter(|_| is_on_node)),
         layout_version: LAYOUT_VERSION,
         sync_age_seconds: age(runtime.synced),
@@ -124,7 +151,7 @@ pub fn read(pin_dir: &Path, metrics: Option<SocketAddr>, sample: Duration) -> Re
         maps: map_use(&maps).context(UNREADABLE)?,
     };
     status.judge();
-    Ok(status)
+    Ok(Report { status, stack })
 }
 
 fn is_tracing(runtime: &Runtime, now: u32) -> bool {

@@ -6,26 +6,10 @@ use std::io;
 use anyhow::Result;
 
 use super::pass::{Pass, Stage};
-use crate::host::nftables::{Chain, Rule};
+use crate::host::firewall::kube_proxy::{DISPATCH, MARK, OPENERS, POSTROUTING, is_kube_proxys};
+use crate::host::firewall::{Chain, Rule};
 
 pub(super) const TABLES: [&str; 3] = ["nat", "filter", "mangle"];
-
-const CANARY: &str = "KUBE-PROXY-CANARY";
-const MARK: &str = "KUBE-MARK-MASQ";
-const POSTROUTING: &str = "KUBE-POSTROUTING";
-/// The chains that built-in ones jump to, and that judge new flows.
-const DISPATCH: [&str; 5] = [
-    "KUBE-SERVICES",
-    "KUBE-EXTERNAL-SERVICES",
-    "KUBE-PROXY-FIREWALL",
-    "KUBE-IPVS-FILTER",
-    "KUBE-IPVS-OUT-FILTER",
-];
-/// In the filter table, these accept traffic that the host's firewall might drop.
-const OPENERS: [&str; 3] = ["KUBE-FORWARD", "KUBE-NODEPORTS", "KUBE-NODE-PORT"];
-const HELPERS: [&str; 5] =
-    [CANARY, MARK, POSTROUTING, "KUBE-LOAD-BALANCER", "KUBE-SOURCE-RANGES-FIREWALL"];
-const HASHED: [&str; 5] = ["KUBE-SVC-", "KUBE-SVL-", "KUBE-EXT-", "KUBE-FW-", "KUBE-SEP-"];
 
 /// Changes to one table, in the order in which they must be made.
 #[derive(Debug, Default)]
@@ -34,15 +18,6 @@ pub(super) struct Edit<'a> {
     pub flush: Vec<&'a Chain>,
     /// They are among those flushed.
     pub delete: Vec<&'a Chain>,
-}
-
-/// The prefix `KUBE-` is not enough: the kubelet and network policy agents use it too.
-fn is_kube_proxys(name: &str) -> bool {
-    let is_hash = |hash: &str| {
-        hash.len() == 16 && hash.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'2'..=b'7'))
-    };
-    DISPATCH.iter().chain(&OPENERS).chain(&HELPERS).any(|known| *known == name)
-        || HASHED.iter().any(|prefix| name.strip_prefix(prefix).is_some_and(is_hash))
 }
 
 /// Why `chain`, which is not kube-proxy's, still needs `target`, which is.
@@ -129,15 +104,15 @@ pub(super) fn migrate(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::nftables::Target;
+    use crate::host::firewall::outline::Target;
 
     const SERVICE: &str = "KUBE-SVC-TCOU7JCQXEZGVUNU";
 
     /// Each line is a chain and its rules' targets.
     fn deleted(table: &[&str]) -> String {
         let rule = |target: &str| Rule {
-            id: 0,
             target: if target == "DROP" { Target::Deny } else { Target::Chain(target.into()) },
+            ..Rule::default()
         };
         let chains: Vec<_> = (table.iter().map(|line| line.split(' ')))
             .map(|mut words| {

@@ -7,18 +7,17 @@ use netlink_bindings::nftables::Request;
 
 use super::chains::{self, Edit};
 use super::pass::{Pass, Stage};
-use crate::host::nftables::{Chain, Rule, Table};
+use crate::host::firewall::nftables::Table;
+use crate::host::firewall::{Chain, Rule, kube_proxy};
 use crate::netlink::Raw;
 use crate::netlink::netfilter::{self, Family};
-
-const OWN_TABLE: &str = "kube-proxy";
 
 /// Keeps a transaction within a socket's default buffer.
 const TRANSACTION_REQUESTS: usize = 1000;
 
 /// The table of kube-proxy's nftables mode.
 pub(super) fn own_table(pass: &mut Pass, family: Family) -> Result<bool> {
-    let table = Table { family: Some(family), name: OWN_TABLE.into() };
+    let table = Table { family: Some(family), name: kube_proxy::TABLE.into() };
     let place = format!("nftables {}", table.title());
     let chains = table.chains().with_context(|| format!("cannot read {place}"))?;
     // The masquerade rule under postrouting is what keeps conntrack and its NAT running.
