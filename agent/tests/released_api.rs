@@ -1,8 +1,12 @@
 //! Every public item of release 0.1.0, by its path. The test is that this compiles.
+//!
+//! Enums are matched and structs are destructured in full, as a user's program may do. So a new
+//! variant or field fails here, as it would there.
 
 #![allow(dead_code, deprecated, unused_imports, reason = "the items are only named")]
 
 /// After a name come its generic arguments, `[variants]`, `{fields}` and `(associated items)`.
+/// The fields end in `..` only if the struct was released with private ones.
 macro_rules! released {
     ($($($module:ident)::+ { $($items:tt)* })*) => {$(
         const _: () = {
@@ -11,18 +15,33 @@ macro_rules! released {
         };
     )*};
     (@items $(
-        $name:ident $(@ $type:ty =>)? $([$($variant:ident)*])? $({$($field:tt)*})? $(($($item:ident)*))?,
+        $name:ident $(@ $type:ty =>)? $([$($variant:tt)*])? $({$($field:tt)*})? $(($($item:ident)*))?,
     )*) => {$(
         const _: () = {
             use module::$name;
-            $(use $name::{$($variant as _),*};)?
-            released!(@members [$($type,)? $name,] {$($($field)*)?} ($($($item)*)?));
+            $(released!(@variants $name $($variant)*);)?
+            $(released!(@fields $name [] $($field)*);)?
+            released!(@associated [$($type,)? $name,] $($($item)*)?);
         };
     )*};
-    (@members $types:tt {} ()) => {};
-    (@members [$type:ty, $($plain:ty,)?] {$($field:tt)*} ($($item:ident)*)) => {
-        fn members(_it: &$type) {
-            $(let _ = &_it.$field;)*
+    (@variants $name:ident $($variant:ident $(($($part:tt)*))? $({$($field:ident)*})?)*) => {
+        fn variants(it: &$name) {
+            match it {
+                $($name::$variant $(($($part)*))? $({$($field: _),*})? => {})*
+            }
+        }
+    };
+    (@fields $name:ident [$($field:tt)*] $(.. $($none:ident)?)?) => {
+        fn fields(it: &$name) {
+            let $name { $($field: _,)* $(.. $($none)?)? } = it;
+        }
+    };
+    (@fields $name:ident [$($field:tt)*] $next:tt $($rest:tt)*) => {
+        released!(@fields $name [$($field)* $next] $($rest)*);
+    };
+    (@associated $types:tt) => {};
+    (@associated [$type:ty, $($plain:ty,)?] $($item:ident)*) => {
+        fn associated() {
             $(let _ = <$type>::$item;)*
         }
     };
@@ -43,26 +62,26 @@ released! {
     }
     weir::cli::target {
         protocol,
-        NamespaceFlags {namespace} (selector),
+        NamespaceFlags {namespace ..} (selector),
     }
     weir::config {
         parse_bool,
         ApiSettings {kubeconfig master qps burst protobuf},
         Conntrack {max_per_core min tcp_be_liberal tcp_established tcp_close_wait udp udp_stream},
-        DetectLocal [ClusterCidr NodeCidr BridgeInterface InterfaceNamePrefix],
+        DetectLocal [ClusterCidr(_) NodeCidr BridgeInterface(_) InterfaceNamePrefix(_)],
         DeviceSettings {xdp exclude uplinks pod_links},
         FileWatch (new changed),
-        Flags {config} (load config_file),
+        Flags {config ..} (load config_file),
         Forward [Direct Stack],
         HttpSettings {healthz metrics readiness hard_fail configz},
         Limits {flows pending_flows frontends backends affinity},
-        Loaded {settings ignored warnings} (to_yaml),
+        Loaded {settings ignored warnings ..} (to_yaml),
         LogSettings {json verbosity} (debug),
         Mode [Iptables Ipvs Nftables] (name),
-        NodeFlags {pins config} (metrics_address),
+        NodeFlags {pins config ..} (metrics_address),
         NodePortAddresses {primary networks} (networks admits),
         PinFlags {pin_dir},
-        ProbeAddress [Tcp Unix],
+        ProbeAddress [Tcp(_) Unix(_)],
         Settings {node_name node_address manifests api mode detect_local masquerade_all
             node_port_addresses localhost_node_ports node_hints sync_period conntrack pin_dir
             cgroup_root devices forward socket_lb snat_ports limits service_metrics http log
@@ -82,7 +101,7 @@ released! {
             programs service_maps),
         FlowTable [Confirmed Pending],
         HintTable (map is_set stamp),
-        Hook [Ingress Egress Xdp] (program),
+        Hook [Ingress {ethernet} Egress {ethernet} Xdp] (program),
         Layout {version formats conversions},
         Lock (pins),
         Map @ Map<u32, u32> => (new raw capacity get put put_new put_all delete delete_all take
@@ -96,7 +115,7 @@ released! {
         PerCpuArray @ PerCpuArray<u32> => (new capacity get reset),
         PinDir (prepare check path try_lock lock),
         PinnedHook {target program program_id mechanism attached},
-        Program {id verified_instructions},
+        Program {id verified_instructions ..},
         Programs (names get),
         RawMap (from_fd id shape key_length value_length lookup take update insert_new delete
             next_key lookup_batch update_batch delete_batch),
@@ -110,7 +129,7 @@ released! {
         Survey (open is_own at_tc blocked_devices at_connect),
         SweepStats {flows pending expired closed_sockets passes last_pass},
         Sweeper (start stats close_stale_sockets),
-        Target [Cgroup Device],
+        Target [Cgroup Device(_)],
     }
     weir::explain {
         Live,
@@ -135,7 +154,7 @@ released! {
         HostAddress {network global secondary preferred} (ip is_single),
         Link {index name kind hardware up carrier mtu link_address master parent peer_netns
             xdp_program} (is_ethernet),
-        PodTraffic [None Bridge NamePrefix],
+        PodTraffic [None Bridge(_) NamePrefix(_)],
         Role [Uplink PodLink Unhooked] (name number),
         Route {prefix_length destination table metric tos local} (is_host),
         Settings {cgroup_root devices node_port_networks node_ips config},
@@ -149,7 +168,7 @@ released! {
     weir::host::netlink {
         after, read,
         Attributes {0} (all bytes text address nested within),
-        Message {kind flags},
+        Message {kind flags ..},
         Request (bytes text copy),
         Socket (open subscribe execute execute_all),
     }
@@ -175,7 +194,7 @@ released! {
         Filter {services address client backend protocol state with_foreign opened_from
             opened_before} (is_selection),
         Flow {service protocol client frontend source backend state path confirmed foreign
-            age_seconds idle_seconds},
+            age_seconds idle_seconds ..},
         Flows {maps names} (matching delete),
         State [Opening Replied Established HalfClosed Closed Reset] (name),
     }
@@ -216,7 +235,7 @@ released! {
     weir::inspect::trace {
         Decision {time hook device service protocol packet translated outcome dropped new_flow reply
             length},
-        Event [Packet Lost Gap],
+        Event [Packet(_) Lost {count} Gap],
         Filter {service address port protocol drops_only every_packet},
         Switch (off),
         Tracer (start switch next_batch),
@@ -224,7 +243,7 @@ released! {
     weir::k8s {
         Observer, snapshot, snapshot_of_manifests,
         Client (new host),
-        Error [Transport Silent Refused Malformed],
+        Error [Transport(_) Silent(_) Refused {code message retry_after} Malformed(_)],
         Recorder (new on_node on_service),
         Rollout (new progress),
         Severity [Normal Warning],
@@ -236,7 +255,7 @@ released! {
         KernelSample {counters services},
         Metrics {service_changes endpoint_changes service_changes_pending endpoint_changes_pending
             services unprogrammed_services lost_claims unbound_ports refusing_devices
-            imported_flows} (sync_finished programmed api_request new write_failed repaired
+            imported_flows ..} (sync_finished programmed api_request new write_failed repaired
             set_map_use swept set_stale_since render),
         ServiceTraffic {namespace name traffic},
     }
@@ -247,7 +266,8 @@ released! {
         Candidate {endpoint backend in_cluster_set in_local_set} (is_local),
         Conditions {ready serving terminating} (READY is_draining),
         Endpoint {address conditions node hints},
-        Event [Service Slice Node ServiceCidr Deleted ListStarted ListFinished] (resource),
+        Event [Service(_) Slice(_) Node(_) ServiceCidr(_, _) Deleted(_, _) ListStarted(_)
+            ListFinished(_)] (resource),
         FrontendKind [ClusterIp NodePort LoadBalancer ExternalIp] (number is_allocated),
         Hints {zones nodes},
         Ingress {ip hostname mode},
@@ -262,7 +282,7 @@ released! {
         ObjectName (new namespace name as_str),
         Policy {node_name mode bind_address families node_hints},
         Precedence [ClusterIp NodePort Older TieBreak],
-        Problem [Invalid InvalidInSlice LostClaim] (reason),
+        Problem [Invalid(_) InvalidInSlice(_, _) LostClaim(_)] (reason),
         Protocol [Tcp Udp Sctp] (ALL number from_number name),
         RequestedAddress {address source},
         Resource [Services Slices Node ServiceCidrs] (ALL plural),
@@ -271,9 +291,9 @@ released! {
             is_external_local health_check_port ingress source_ranges vips),
         ServicePort {name protocol port node_port},
         ServiceType [ClusterIp NodePort LoadBalancer ExternalName],
-        ServiceView {service slices} (wanted is_served id record markers port_count size port ports
+        ServiceView {service slices ..} (wanted is_served id record markers port_count size port ports
             candidates problems lost_claims),
-        Skip [Headless ExternalName OtherProxy NoClusterIp],
+        Skip [Headless ExternalName(_) OtherProxy(_) NoClusterIp],
         Slice {key service family ports endpoints triggered invalid},
         SlicePort {name protocol port},
         WantedFrontend {key kind local_policy source_ranges},
@@ -283,17 +303,17 @@ released! {
     }
     weir::plan {
         ServiceMaps, Table,
-        BackendSet {id backends},
+        BackendSet {id backends ..},
         Cursor {0},
         Dropping (ports),
         MapUse {map entries capacity},
-        Obstacle [Full Failed] (map),
+        Obstacle [Full {map} Failed {map cause}] (map),
         Planner @ Planner<weir::dataplane::ServiceTables> => (adopt changed prune set_service_ranges
             due oldest_waiting step record obstructed take_traffic_slots served dropping map_use),
         RangeList {id keys} (with_id),
         Report {applied health_checks obstacles recovered failed_writes repairs udp_backends_left},
         Target {id record frontends sets lists members} (of),
-        WriteError [Full Failed],
+        WriteError [Full {map} Failed {map source}],
     }
     weir::plan::table {
         Backends, Frontends, Members, Ports, Ranges, Services,
@@ -315,7 +335,7 @@ released! {
     weir::text {
         SETTINGS_LIMIT, decode, read,
         Error {path fault},
-        Fault [Io TooLarge Encoding],
+        Fault [Io(_) TooLarge {limit} Encoding {line encoding}],
     }
     weir::units {
         age, bytes, list, plural,

@@ -8,7 +8,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use super::options::{Effect, Options, SPECS, Spec};
 use super::value::Kind;
-use super::{Forward, ProbeAddress, Settings, SocketLb};
+use super::{Forward, ProbeAddress, Settings, SocketMode};
 
 const OWN: &str = "weir's own options";
 const SHARED: &str = "kube-proxy's options";
@@ -94,7 +94,7 @@ pub(super) struct OwnFlags {
     pub forward: Forward,
     /// Whose connections are translated in the socket rather than per packet
     #[arg(long, value_name = "WHOSE", value_enum, default_value_t)]
-    pub socket_lb: SocketLb,
+    pub socket_lb: SocketMode,
     /// Source ports for masquerading; by default the widest range clear of ephemeral ports and
     /// NodePorts
     #[arg(long, value_name = "FIRST-LAST", value_parser = port_range)]

@@ -9,6 +9,7 @@ mod flags;
 mod options;
 mod resolve;
 mod settings;
+mod socket_mode;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -17,5 +18,6 @@ mod watch;
 pub use flags::{Flags, NodeFlags, PinFlags};
 pub use resolve::Loaded;
 pub use settings::*;
+pub(crate) use socket_mode::SocketMode;
 pub use value::parse_bool;
 pub use watch::FileWatch;

@@ -79,6 +79,7 @@ impl Flags {
         );
         let node_port_addresses = node_port_addresses(options, mode)?;
         let gate = |name| options.feature_gates.get(name).copied();
+        let (socket_lb, cgroup_root) = own.socket_lb.settings(own.cgroup_root.clone());
         Ok(Settings {
             node_name: node_name(options)?,
             node_address: Some(node_address).filter(|address| !address.is_unspecified()),
@@ -109,7 +110,7 @@ impl Flags {
             sync_period: sync_period(options, mode)?,
             conntrack: conntrack(options),
             pin_dir: own.pins.pin_dir.clone(),
-            cgroup_root: own.cgroup_root.clone(),
+            cgroup_root,
             devices: DeviceSettings {
                 xdp: globs(&own.xdp),
                 exclude: globs(&own.exclude_devices),
@@ -117,7 +118,7 @@ impl Flags {
                 pod_links: globs(&own.pod_links),
             },
             forward: own.forward,
-            socket_lb: own.socket_lb,
+            socket_lb,
             snat_ports: own.snat_ports.clone(),
             limits: Limits {
                 flows: own.max_flows,

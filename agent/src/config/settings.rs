@@ -32,7 +32,8 @@ pub struct Settings {
     pub conntrack: Conntrack,
 
     pub pin_dir: PathBuf,
-    /// `None` to find the node's cgroup v2 root.
+    /// `None` to find the node's cgroup v2 root. An empty path attaches to no cgroup, which is
+    /// `--socket-lb=off`.
     pub cgroup_root: Option<PathBuf>,
     pub devices: DeviceSettings,
     pub forward: Forward,
@@ -152,8 +153,6 @@ pub enum SocketLb {
     Host,
     /// Pods' sockets too
     All,
-    /// Nobody's; no program is attached to a cgroup
-    Off,
 }
 
 /// Sizes of the maps; `None` derives one from the machine's memory.

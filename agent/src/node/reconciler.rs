@@ -13,7 +13,7 @@ use super::attachments::Attachments;
 use super::facts::Facts;
 use super::maps::NodeMaps;
 use super::status::Status;
-use crate::config::SocketLb;
+use crate::config::SocketMode;
 use crate::dataplane::{Dataplane, find_cgroup_root, now};
 use crate::host::plain::RuleWatch;
 use crate::host::{Follower, classify};
@@ -56,7 +56,8 @@ impl<'a> Reconciler<'a> {
         status: watch::Sender<Status>,
     ) -> Result<Self> {
         let cgroup = || settings.cgroup_root.clone().map_or_else(find_cgroup_root, Ok);
-        let cgroup = (socket_lb_of(&settings.config) != SocketLb::Off).then(cgroup).transpose()?;
+        let cgroup =
+            (socket_lb_of(&settings.config) != SocketMode::Off).then(cgroup).transpose()?;
         let attacher = dataplane.attacher()?;
         if attacher.targets()?.is_empty() {
             // A drain that is under way stays so.

@@ -94,7 +94,7 @@ impl NodeFacts {
             snat_port_count: snat.map_or(0, |ports| ports.len().try_into().unwrap_or(u16::MAX)),
             masquerade_all: settings.masquerade_all.into(),
             forward_direct: (settings.forward == Forward::Direct).into(),
-            pod_sockets: pod_sockets(settings.socket_lb),
+            pod_sockets: pod_sockets(settings.socket_mode()),
             guard_service_ranges: (settings.mode == Mode::Nftables).into(),
             ..Config::default()
         }

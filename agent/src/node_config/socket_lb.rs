@@ -2,23 +2,23 @@
 
 use weir_abi::Config;
 
-use crate::config::SocketLb;
+use crate::config::SocketMode;
 
 /// No program reads this value, since the ones that would are detached before it is written.
 const OFF: u8 = 2;
 
-pub(super) fn pod_sockets(mode: SocketLb) -> u8 {
+pub(super) fn pod_sockets(mode: SocketMode) -> u8 {
     match mode {
-        SocketLb::Host => 0,
-        SocketLb::All => 1,
-        SocketLb::Off => OFF,
+        SocketMode::Host => 0,
+        SocketMode::All => 1,
+        SocketMode::Off => OFF,
     }
 }
 
-pub fn socket_lb_of(config: &Config) -> SocketLb {
+pub fn socket_lb_of(config: &Config) -> SocketMode {
     match config.pod_sockets {
-        0 => SocketLb::Host,
-        OFF => SocketLb::Off,
-        _ => SocketLb::All,
+        0 => SocketMode::Host,
+        OFF => SocketMode::Off,
+        _ => SocketMode::All,
     }
 }

@@ -69,7 +69,7 @@ pub enum Kind {
     Extension(String),
 }
 
-pub struct Table {
+pub struct LegacyTable {
     pub socket: Socket,
     pub level: i32,
     pub info: Info,
@@ -103,7 +103,7 @@ pub fn fingerprint() -> io::Result<Vec<Info>> {
 pub fn outlines() -> io::Result<Vec<Outline>> {
     each_table(|family, name| {
         let was_replaced = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
-        let mut attempts = (0..READ_ATTEMPTS).map(|_| Table::read(family, name));
+        let mut attempts = (0..READ_ATTEMPTS).map(|_| LegacyTable::read(family, name));
         let table = (attempts.find(|read| !read.as_ref().is_err_and(was_replaced)))
             .ok_or_else(|| io::Error::other("another program keeps changing the rules"))??;
         Ok(Outline {
@@ -129,7 +129,7 @@ fn ask_info(family: Family, name: &str) -> io::Result<(Socket, i32, Info)> {
     Ok((socket, level, info))
 }
 
-impl Table {
+impl LegacyTable {
     pub fn read(family: Family, name: &str) -> io::Result<Self> {
         let (socket, level, info) = ask_info(family, name)?;
         let prefix = Prefix { name: info.name, amount: info.size, padding: 0 };

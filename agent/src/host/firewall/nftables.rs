@@ -25,13 +25,13 @@ const READ_ATTEMPTS: usize = 20;
 /// The agent reads outlines between its other work, and tries again later.
 const OUTLINE_ATTEMPTS: usize = 4;
 
-pub struct Table {
+pub struct NftTable {
     /// `None` for `inet`, which covers both.
     pub family: Option<Family>,
     pub name: String,
 }
 
-impl Table {
+impl NftTable {
     /// Those that see IP packets. None in a kernel without nftables.
     pub fn all() -> io::Result<Vec<Self>> {
         let mut all = Vec::new();

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 use wildmatch::WildMatch;
 
-use crate::config::{Settings, SocketLb};
+use crate::config::{Settings, SocketMode};
 use crate::dataplane::Survey;
 use crate::host::{DevicePolicy, Link, Role, Snapshot, XdpFeatures, XdpProbe, classify};
 use crate::inspect::{Finding, Level};
@@ -89,7 +89,7 @@ pub(super) fn links(host: &Snapshot, devices: &[Device], settings: &Settings) ->
     let pod_links = if !kinds.is_empty() {
         let kinds: Vec<_> = kinds.into_iter().map(describe).collect();
         Level::Ok.of("pod_links", format!("Pods are on {}.", kinds.join(" and ")))
-    } else if settings.socket_lb == SocketLb::All {
+    } else if settings.socket_mode() == SocketMode::All {
         Level::Ok.of("pod_links", "There is no pod link, and pods are served in their sockets.")
     } else {
         Level::Note.of("pod_links", "There is no pod link yet.").remedy(

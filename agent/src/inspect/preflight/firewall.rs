@@ -7,7 +7,7 @@ use weir_abi::StackUse;
 
 use crate::config::{Forward, Settings};
 use crate::host::Snapshot;
-use crate::host::firewall::nftables::Table;
+use crate::host::firewall::nftables::NftTable;
 use crate::host::firewall::{Chain, kube_proxy};
 use crate::host::plain::{self, Verdict};
 use crate::inspect::stack::{self, Stack};
@@ -15,10 +15,10 @@ use crate::inspect::{Finding, Level};
 
 const IPVS_DEVICE: &str = "kube-ipvs0";
 
-type Ruleset = Vec<(Table, Vec<Chain>)>;
+type Ruleset = Vec<(NftTable, Vec<Chain>)>;
 
 fn read_ruleset() -> io::Result<Ruleset> {
-    Table::all()?.into_iter().map(|table| table.chains().map(|chains| (table, chains))).collect()
+    NftTable::all()?.into_iter().map(|table| table.chains().map(|chains| (table, chains))).collect()
 }
 
 pub(super) fn check(host: &Snapshot, settings: &Settings) -> Vec<Finding> {

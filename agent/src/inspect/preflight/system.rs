@@ -6,7 +6,7 @@ use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use nix::sys::utsname::uname;
 use nix::unistd::{AccessFlags, access};
 
-use crate::config::{Settings, SocketLb};
+use crate::config::{Settings, SocketMode};
 use crate::dataplane::{Dataplane, Options, PinDir, Sizes, find_cgroup_root, missing_capabilities};
 use crate::inspect::{Finding, Level};
 
@@ -70,7 +70,7 @@ pub(super) fn pin_dir(settings: &Settings) -> Finding {
 }
 
 pub(super) fn cgroup(settings: &Settings) -> (Option<PathBuf>, Finding) {
-    if settings.socket_lb == SocketLb::Off {
+    if settings.socket_mode() == SocketMode::Off {
         return (None, Level::Ok.of("cgroup", "With --socket-lb=off, weir needs no cgroup."));
     }
     let root = match settings.cgroup_root.clone().map_or_else(find_cgroup_root, Ok) {

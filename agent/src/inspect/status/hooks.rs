@@ -8,7 +8,7 @@ use serde::Serialize;
 use weir_abi::device_role;
 use weir_abi::names::program;
 
-use crate::config::SocketLb;
+use crate::config::SocketMode;
 use crate::dataplane::{Maps, Mechanism, PinnedHook, Target, pinned_hooks};
 use crate::host::{DevicePolicy, Role, Snapshot, classify};
 use crate::node_config::socket_lb_of;
@@ -86,7 +86,7 @@ impl Hooks {
             }
         });
         let attached = on(Target::Cgroup).iter().filter(|hook| hook.attached).count();
-        let off = socket_lb_of(&maps.config.only()?) == SocketLb::Off;
+        let off = socket_lb_of(&maps.config.only()?) == SocketMode::Off;
         let sockets = Sockets { attached, expected: if off { 0 } else { program::SOCKET.len() } };
         Ok(Self { sockets, devices: devices.collect() })
     }

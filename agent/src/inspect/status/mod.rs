@@ -21,7 +21,7 @@ pub use hooks::{Device, Hooks, Sockets};
 
 use super::stack::{self, Stack};
 use super::{Finding, sysctl};
-use crate::config::SocketLb;
+use crate::config::SocketMode;
 use crate::dataplane::{Access, Map, Maps, flag_for, now};
 use crate::host::{Snapshot, netns_cookie, plain};
 use crate::node_config::socket_lb_of;
@@ -164,9 +164,9 @@ impl From<&Config> for Settings {
         Self {
             forward: if config.forward_direct == 0 { "stack" } else { "direct" },
             socket_lb: match socket_lb_of(config) {
-                SocketLb::Host => "host",
-                SocketLb::All => "all",
-                SocketLb::Off => "off",
+                SocketMode::Host => "host",
+                SocketMode::All => "all",
+                SocketMode::Off => "off",
             },
             masquerade_all: config.masquerade_all != 0,
             snat_ports: [first, first.saturating_add(config.snat_port_count.saturating_sub(1))],

@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable, bytes_of, cast_slice};
 
 use super::chains::{self, Edit};
 use super::pass::Pass;
-use crate::host::firewall::legacy::{self, Kind, Name, Prefix, Table};
+use crate::host::firewall::legacy::{self, Kind, LegacyTable, Name, Prefix};
 use crate::netlink::netfilter::Family;
 
 const LOCK: &str = "/run/xtables.lock";
@@ -43,11 +43,11 @@ pub(super) fn iptables_table(pass: &mut Pass, family: Family, name: &str) -> Res
     let _lock = (lock.and_then(|file| file.lock().map(|()| file)))
         .with_context(|| format!("cannot lock {LOCK}; mount the node's there"))?;
     let place = format!("{}tables-legacy {name}", family.name());
-    let table = Table::read(family, name).with_context(|| format!("cannot read {place}"))?;
+    let table = LegacyTable::read(family, name).with_context(|| format!("cannot read {place}"))?;
     chains::migrate(pass, &place, &table.chains(), |edit| apply(&table, edit))
 }
 
-fn survivors(table: &Table, edit: &Edit) -> Vec<usize> {
+fn survivors(table: &LegacyTable, edit: &Edit) -> Vec<usize> {
     let rules = edit.flush.iter().flat_map(|chain| &chain.rules);
     let rules = rules.chain(edit.delete_rules.iter().map(|(_, rule)| *rule));
     let mut gone: BTreeSet<u64> = rules.map(|rule| rule.id).collect();
@@ -59,7 +59,7 @@ fn survivors(table: &Table, edit: &Edit) -> Vec<usize> {
 }
 
 #[expect(clippy::cast_possible_truncation, reason = "the table only shrinks")]
-fn apply(table: &Table, edit: &Edit) -> io::Result<()> {
+fn apply(table: &LegacyTable, edit: &Edit) -> io::Result<()> {
     let survivors = survivors(table, edit);
     let (mut size, mut places) = (0, Vec::new());
     for entry in survivors.iter().map(|&index| &table.entries[index]) {
@@ -102,7 +102,7 @@ fn apply(table: &Table, edit: &Edit) -> io::Result<()> {
 /// # Safety
 ///
 /// Any pointer within `value` must be valid for what the option does with it.
-unsafe fn set_option(table: &Table, option: i32, value: &[u8]) -> io::Result<()> {
+unsafe fn set_option(table: &LegacyTable, option: i32, value: &[u8]) -> io::Result<()> {
     let length = value.len().try_into().map_err(io::Error::other)?;
     // SAFETY: the kernel reads `length` bytes of `value`; the caller vouches for the rest.
     let result = unsafe {

@@ -7,7 +7,7 @@ use netlink_bindings::nftables::Request;
 
 use super::chains::{self, Edit};
 use super::pass::{Pass, Stage};
-use crate::host::firewall::nftables::Table;
+use crate::host::firewall::nftables::NftTable;
 use crate::host::firewall::{Chain, Rule, kube_proxy};
 use crate::netlink::Raw;
 use crate::netlink::netfilter::{self, Family};
@@ -17,7 +17,7 @@ const TRANSACTION_REQUESTS: usize = 1000;
 
 /// The table of kube-proxy's nftables mode.
 pub(super) fn own_table(pass: &mut Pass, family: Family) -> Result<bool> {
-    let table = Table { family: Some(family), name: kube_proxy::TABLE.into() };
+    let table = NftTable { family: Some(family), name: kube_proxy::TABLE.into() };
     let place = format!("nftables {}", table.title());
     let chains = table.chains().with_context(|| format!("cannot read {place}"))?;
     // The masquerade rule under postrouting is what keeps conntrack and its NAT running.
@@ -39,13 +39,13 @@ pub(super) fn own_table(pass: &mut Pass, family: Family) -> Result<bool> {
 }
 
 pub(super) fn iptables_table(pass: &mut Pass, family: Family, name: &str) -> Result<bool> {
-    let table = Table { family: Some(family), name: name.into() };
+    let table = NftTable { family: Some(family), name: name.into() };
     let place = format!("{}tables-nft {name}", family.name());
     let chains = table.chains().with_context(|| format!("cannot read {place}"))?;
     chains::migrate(pass, &place, &chains, |edit| apply(&table, edit))
 }
 
-fn apply(table: &Table, edit: &Edit) -> io::Result<()> {
+fn apply(table: &NftTable, edit: &Edit) -> io::Result<()> {
     let mut requests = (edit.delete_rules.iter())
         .map(|(chain, rule)| delete_rules(table, chain, Some(rule)))
         .chain(edit.flush.iter().map(|chain| delete_rules(table, chain, None)))
@@ -58,7 +58,7 @@ fn apply(table: &Table, edit: &Edit) -> io::Result<()> {
 }
 
 /// Deletes one rule, or all of the chain's.
-fn delete_rules(table: &Table, chain: &Chain, rule: Option<&Rule>) -> Raw {
+fn delete_rules(table: &NftTable, chain: &Chain, rule: Option<&Rule>) -> Raw {
     let mut request = Request::new().op_delrule_do(&table.header());
     request
         .encode()
@@ -70,7 +70,7 @@ fn delete_rules(table: &Table, chain: &Chain, rule: Option<&Rule>) -> Raw {
     Raw::of(&request)
 }
 
-fn delete_chain(table: &Table, chain: &Chain) -> Raw {
+fn delete_chain(table: &NftTable, chain: &Chain) -> Raw {
     let mut request = Request::new().op_delchain_do(&table.header());
     request.encode().push_table_bytes(table.name.as_bytes()).push_name_bytes(chain.name.as_bytes());
     Raw::of(&request)
