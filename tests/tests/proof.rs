@@ -25,6 +25,13 @@ fn weir_behaves_like_kube_proxy() {
 }
 
 #[test]
+fn weir_behaves_like_kube_proxy_beside_real_network_software() {
+    let (agrees, printed) =
+        lab("compare --seeds 2 --no-shrink --beside portmap,bandwidth,bird,keepalived");
+    assert!(agrees && printed.contains("2 seeds"), "{printed}");
+}
+
+#[test]
 fn a_broken_rule_is_caught_and_shrunk() {
     let (agrees, printed) = lab("compare --seeds 1 --weir-flag=--masquerade-all");
     assert!(!agrees, "{printed}");

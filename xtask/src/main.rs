@@ -97,7 +97,9 @@ fn run(task: Task) -> Result<()> {
         }
         Task::Test(options) => test::run(&options),
         Task::Demo(rest) => lab("demo", Profile::Debug, &[Need::Compiler, Need::Lab], &rest),
-        Task::Compare(rest) => lab("compare", Profile::Debug, WITH_CLUSTER, &rest),
+        Task::Compare(rest) => {
+            lab("compare", Profile::Debug, &[WITH_CLUSTER, &[Need::Neighbours]].concat(), &rest)
+        }
         Task::Bench(rest) => lab("bench", Profile::Release, WITH_CLUSTER, &rest),
         Task::Soak(rest) => lab("soak", Profile::Debug, WITH_CLUSTER, &rest),
         Task::Fuzz(rest) => lab("fuzz", Profile::Debug, &[Need::Compiler, Need::Lab], &rest),

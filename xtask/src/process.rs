@@ -136,3 +136,20 @@ impl Drop for Daemon {
 pub fn announce(step: &str) {
     eprintln!("==> {step}");
 }
+
+/// One word, as a shell reads it.
+pub fn quote(word: impl AsRef<OsStr>) -> String {
+    format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Run, command, quote};
+
+    #[test]
+    fn a_quoted_word_reaches_the_command_unchanged() {
+        let word = "it's $HOME, `id` \"a b\"\n\\*";
+        let script = format!("printf %s {}", quote(word));
+        assert_eq!(command("sh").args(["-c", &script]).read().unwrap(), word);
+    }
+}

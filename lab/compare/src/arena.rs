@@ -134,7 +134,8 @@ impl<'a> Arena<'a> {
             flags.extend(SMALL_MAPS);
             flags.extend(self.weir_flags.iter().map(String::as_str));
         }
-        let builder = Builder::default().cni(setup.cni).proxy(proxy).flags(&flags);
+        let builder =
+            Builder::default().cni(setup.cni).beside(&setup.parts).proxy(proxy).flags(&flags);
         let (lab, relay) = builder.build_beside(&self.control);
         // As where a cluster announces its Service range, outsiders can reach a ClusterIP.
         let routes = addresses::SERVICE_CIDRS.split(',').zip(lab.n1.addresses.both());

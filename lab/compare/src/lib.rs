@@ -14,7 +14,7 @@ mod trial;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use weir_lab::progress;
+use weir_lab::{Part, progress};
 
 use self::arena::{Arena, Difference};
 use self::case::Case;
@@ -34,6 +34,9 @@ pub struct Options {
     /// The seed of the first case
     #[arg(long, value_name = "SEED", default_value_t = 0)]
     first: u32,
+    /// Run every case beside these, and not beside those that its seed picks
+    #[arg(long, value_name = "PART", value_delimiter = ',')]
+    beside: Vec<Part>,
     /// A flag for weir alone, such as one that makes it differ; may be repeated
     #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
     weir_flag: Vec<String>,
@@ -52,7 +55,7 @@ pub fn run(options: &Options) -> Result<()> {
     let (mut questions, mut differing, mut known) = (0, 0, BTreeMap::<_, usize>::new());
     let mut first = None;
     for batch in seeds.chunk_by(|one, next| one / BATCH == next / BATCH) {
-        let setup = Setup::generate(batch[0] / BATCH);
+        let setup = Setup::generate(batch[0] / BATCH, &options.beside);
         bar.set_message(setup.to_string());
         let cases: Vec<_> = batch.iter().map(|&seed| Case::generate(seed)).collect();
         let findings = arena.play(&setup, &cases, None);

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use fastrand::Rng;
-use weir_lab::{Cni, Family, Proxy};
+use weir_lab::{Cni, Family, Part, Proxy};
 
 use super::case::{STEPS, pick};
 use super::question::Frontend;
@@ -16,11 +16,23 @@ const PRIMARY_NODE_PORTS: &str = "--nodeport-addresses=primary";
 const GATEWAY_NODE_PORTS: &str = "--nodeport-addresses=10.244.0.0/16,fd00:244::/32";
 const USUAL_ZONES: [Option<&str>; STEPS] = [Some("zone-1"); STEPS];
 
+/// What every other group of four batches runs beside, in turn. These need no unusual kernel.
+const NEIGHBOURS: [&[Part]; 7] = [
+    &[Part::Plugins],
+    &[Part::Bird],
+    &[Part::Portmap, Part::Bandwidth],
+    &[Part::Keepalived],
+    &[Part::Ovs],
+    &[Part::Macvlan],
+    &[Part::Bandwidth, Part::Bird, Part::Keepalived],
+];
+
 #[derive(Clone, Debug)]
 pub struct Setup {
     /// kube-proxy's mode, which weir is told to follow.
     pub mode: Proxy,
     pub cni: Cni,
+    pub parts: Vec<Part>,
     /// For both proxies; each entry is one setting, of one or more flags.
     settings: Vec<&'static str>,
     /// For weir alone. They must make no difference.
@@ -30,11 +42,15 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn generate(batch: u64) -> Self {
+    /// `parts` replace those that the batch would have.
+    pub fn generate(batch: u64, parts: &[Part]) -> Self {
         let rng = &mut Rng::with_seed(!batch);
         // Any four batches in a row cover both modes on both networks.
         let mode = if batch & 1 == 0 { Proxy::Iptables } else { Proxy::Nftables };
         let cni = if (batch + 1) & 2 == 0 { Cni::Routed } else { Cni::Overlay };
+        let turn = usize::try_from(batch / 8 * 4 + batch % 4).unwrap_or(0) % NEIGHBOURS.len();
+        let parts = if parts.is_empty() && batch & 4 != 0 { NEIGHBOURS[turn] } else { parts };
+        let cni = if parts.iter().all(|part| part.works_on(cni)) { cni } else { Cni::Routed };
         let by_interface = match cni {
             Cni::Routed => {
                 "--detect-local-mode=InterfaceNamePrefix --pod-interface-name-prefix=veth"
@@ -66,7 +82,7 @@ impl Setup {
         let tunings = choose(&[&["", "--xdp=eth*"], &["", "", "", "--forward=stack"]]);
         let zones = USUAL_ZONES
             .map(|usual| pick(rng, &[usual, usual, usual, Some("zone-2"), Some("zone-3"), None]));
-        Self { mode, cni, settings, tunings, zones }
+        Self { mode, cni, parts: parts.to_vec(), settings, tunings, zones }
     }
 
     pub fn flags(&self, proxy: Proxy) -> Vec<&'static str> {
@@ -107,7 +123,13 @@ impl Setup {
 
     /// The setup with nothing unusual in it, if this is not that one.
     pub fn plainest(&self) -> Option<Self> {
-        let plain = Self { settings: Vec::new(), tunings: Vec::new(), zones: USUAL_ZONES, ..*self };
+        let plain = Self {
+            parts: Vec::new(),
+            settings: Vec::new(),
+            tunings: Vec::new(),
+            zones: USUAL_ZONES,
+            ..*self
+        };
         (!self.simpler().is_empty()).then_some(plain)
     }
 
@@ -118,6 +140,11 @@ impl Setup {
             let mut setup = self.clone();
             setup.settings.retain(|other| other != flag);
             setup.tunings.retain(|other| other != flag);
+            setups.push(setup);
+        }
+        for part in &self.parts {
+            let mut setup = self.clone();
+            setup.parts.retain(|other| other != part);
             setups.push(setup);
         }
         if self.zones != USUAL_ZONES {
@@ -132,6 +159,9 @@ impl fmt::Display for Setup {
         write!(formatter, "{:?} mode, {:?} CNI", self.mode, self.cni)?;
         for flag in self.settings.iter().chain(&self.tunings) {
             write!(formatter, " {flag}")?;
+        }
+        if !self.parts.is_empty() {
+            write!(formatter, ", beside {:?}", self.parts)?;
         }
         if self.zones != USUAL_ZONES {
             write!(formatter, ", n1 in {:?}", self.zones.map(|zone| zone.unwrap_or("no zone")))?;

@@ -9,12 +9,15 @@ use super::{Lab, SharedLab, add_pods};
 use crate::addresses::{CLIENT, ROUTER, SWITCH};
 use crate::host::Machine;
 use crate::sandbox::Sandbox;
-use crate::{ApiServer, Cluster, Cni, Family, Host, Node, Protocol, Proxy, Relay, network, tools};
+use crate::{
+    ApiServer, Cluster, Cni, Family, Host, Node, Part, Protocol, Proxy, Relay, network, tools,
+};
 
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 pub struct Builder {
     cni: Cni,
     pub(crate) proxy: Proxy,
+    parts: Vec<Part>,
     flags: Vec<String>,
     /// The API server's extra flags, if there is to be one.
     api_server: Option<Vec<String>>,
@@ -27,6 +30,15 @@ pub struct Builder {
 impl Builder {
     pub fn cni(self, cni: Cni) -> Self {
         Self { cni, ..self }
+    }
+
+    /// Sets these up before the proxy starts.
+    pub fn beside(mut self, parts: &[Part]) -> Self {
+        self.parts.extend(parts);
+        // In the order in which they build on each other.
+        self.parts.sort();
+        self.parts.dedup();
+        self
     }
 
     /// kube-proxy brings an API server with it.
@@ -122,12 +134,14 @@ impl Builder {
         let [[a1, a2, c1], [b1, b2, c2]] = [(&n1, ["a1", "a2", "c1"]), (&n2, ["b1", "b2", "c2"])]
             .map(|(node, names)| {
                 network::wire_node(node, self.cni);
-                add_pods(node, self.cni, names)
+                add_pods(node, self.cni, &self.parts, names)
             });
         api.iter().for_each(ApiServer::wait_ready);
         let lab = Lab {
             cni: self.cni,
             proxy: self.proxy,
+            parts: self.parts,
+            daemons: Mutex::default(),
             protocols: Protocol::COMMON
                 .into_iter()
                 .chain(self.sctp.then_some(Protocol::Sctp))

@@ -13,14 +13,22 @@ use anyhow::Context;
 pub use builder::Builder;
 
 use crate::addresses::{BALANCER, ECHO_PORT, OTHER_ECHO_PORT, pod_network};
+use crate::parts::plugins;
+use crate::process::tail;
 use crate::sandbox::Sandbox;
 use crate::{
-    Addresses, Cluster, Cni, Family, Host, Node, Probe, Protocol, Proxy, Server, Service,
-    eventually, network,
+    Addresses, Cluster, Cni, Family, Host, Node, Part, Probe, Process, Protocol, Proxy, Server,
+    Service, eventually, network,
 };
 
-fn add_pods<const N: usize>(node: &Node, cni: Cni, names: [&str; N]) -> [Host; N] {
+fn add_pods<const N: usize>(node: &Node, cni: Cni, parts: &[Part], names: [&str; N]) -> [Host; N] {
     let pods = names.map(|name| node.bare_pod(name));
+    if parts.iter().any(|part| part.links_pods()) {
+        for pod in &pods {
+            plugins::link(node, pod, cni, parts);
+        }
+        return pods;
+    }
     node.ip(&pods.each_ref().map(|pod| network::pod_link(node, pod, cni)).concat());
     for pod in &pods {
         network::wire_pod(node, pod, cni);
@@ -32,6 +40,8 @@ fn add_pods<const N: usize>(node: &Node, cni: Cni, names: [&str; N]) -> [Host; N
 pub struct Lab {
     pub cni: Cni,
     pub proxy: Proxy,
+    pub(crate) parts: Vec<Part>,
+    pub(crate) daemons: Mutex<Vec<(String, Process)>>,
     /// What the echo servers and new Services speak.
     pub protocols: Vec<Protocol>,
     servers: Mutex<Vec<Server>>,
@@ -44,7 +54,7 @@ pub struct Lab {
     /// Has `eth0` towards the nodes, and `lan` towards the client.
     pub router: Host,
     pub client: Host,
-    /// Has the uplink `eth0`, and `veth-NAME` for each pod.
+    /// Has the uplink `eth0`, and `veth-NAME` for each pod that no CNI plugin has linked.
     pub n1: Node,
     pub n2: Node,
     pub a1: Host,
@@ -95,7 +105,7 @@ impl Lab {
 
     /// Links a new pod to `node`, with echo servers like the others'.
     pub fn add_pod(&self, node: &Node, name: &str) -> Host {
-        let [pod] = add_pods(node, self.cni, [name]);
+        let [pod] = add_pods(node, self.cni, &self.parts, [name]);
         self.serve(&pod, name, pod.addresses, ECHO_PORT);
         wait_for_answer(&node.tcp(pod.at(Family::V6, ECHO_PORT)));
         pod
@@ -188,6 +198,14 @@ impl Lab {
                 OTHER_ECHO_PORT,
             );
         }
+        self.wait_for_links();
+        for part in &self.parts {
+            part.install(self);
+            self.wait_for_links();
+        }
+    }
+
+    fn wait_for_links(&self) {
         let (client, n1, n2) = (&self.client, &*self.n1, &*self.n2);
         let paths = [
             (client, n1),
@@ -210,6 +228,9 @@ impl Lab {
                 self.proxy, self.n1.flags, self.cni
             );
             self.nodes().into_iter().for_each(Node::print_diagnosis);
+            for (name, daemon) in &*self.daemons.lock().unwrap_or_else(PoisonError::into_inner) {
+                eprintln!("--- {name}:\n{}", tail(&daemon.log()));
+            }
         }
     }
 }

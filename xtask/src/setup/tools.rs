@@ -1,6 +1,10 @@
 //! The programs that are kept in the cache, and where each comes from.
 
-use std::{env, fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    env, fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 
@@ -8,7 +12,7 @@ use super::{Plan, apt, download, fill, is_complete};
 use crate::{
     dist::Architecture,
     paths,
-    process::{Run, command},
+    process::{Run, command, quote},
     vm::{self, Kernel},
 };
 
@@ -137,25 +141,62 @@ impl Tool {
 /// Plans programs from the distribution's packages, without installing those: they would start
 /// services, or replace what the machine has.
 fn unpacked(plan: &mut Plan, packages: &'static [&str], programs: &'static [&str]) {
+    unpack(plan, packages, programs, false);
+}
+
+/// The same for programs whose libraries the machine may lack.
+fn unpacked_with_libraries(plan: &mut Plan, packages: &'static [&str], programs: &'static [&str]) {
+    unpack(plan, packages, programs, true);
+}
+
+fn unpack(plan: &mut Plan, packages: &'static [&str], programs: &'static [&str], libraries: bool) {
+    const FOLDERS: [&str; 7] = [
+        "usr/bin",
+        "usr/sbin",
+        "bin",
+        "sbin",
+        "usr/lib/cni",
+        "usr/lib/openvswitch-switch",
+        "usr/share/openvswitch",
+    ];
     if programs.iter().all(|name| paths::tools_bin().join(name).exists()) {
         return;
     }
     plan.step(format!("{}, unpacked from the distribution", packages.join(", ")), move || {
         let folder = paths::tools().join(packages[0]);
         if apt::is_present() {
-            fill(&folder, |folder| apt::unpack(packages, folder))?;
+            let mut wanted: Vec<_> = packages.iter().map(|&name| name.to_owned()).collect();
+            if libraries {
+                let missing = apt::with_missing_dependencies(packages[0])?.into_iter();
+                wanted.extend(missing.filter(|name| name.starts_with("lib")));
+            }
+            fill(&folder, |folder| apt::unpack(&wanted, folder))?;
         }
         for name in programs {
-            let program = ["usr/bin", "usr/sbin", "bin", "sbin", "usr/lib/cni"]
-                .into_iter()
-                .map(|bin| folder.join(bin).join(name))
+            let mut program = (FOLDERS.into_iter().map(|bin| folder.join(bin).join(name)))
                 .find(|path| path.exists())
                 .or_else(|| paths::find_program(name))
                 .with_context(|| format!("install {name}, and run the command again"))?;
+            let is_executable = fs::metadata(&program)?.permissions().mode() & 0o100 != 0;
+            if libraries && is_executable && program.starts_with(&folder) {
+                program = write_launcher(&program, &folder)?;
+            }
             paths::link(&program, &paths::tools_bin().join(name))?;
         }
         Ok(())
     });
+}
+
+/// A script that runs `program` with the libraries that are unpacked under `root`.
+fn write_launcher(program: &Path, root: &Path) -> Result<PathBuf> {
+    let libraries = format!("lib/{}-linux-gnu", Architecture::HOST.processor());
+    let search = env::join_paths([root.join("usr").join(&libraries), root.join(&libraries)])?;
+    let script =
+        format!("#!/bin/sh\nLD_LIBRARY_PATH={} exec {} \"$@\"\n", quote(search), quote(program));
+    let launcher = program.with_added_extension("sh");
+    fs::write(&launcher, script)?;
+    fs::set_permissions(&launcher, fs::Permissions::from_mode(0o755))?;
+    Ok(launcher)
 }
 
 pub(super) fn prometheus(plan: &mut Plan) {
@@ -172,12 +213,26 @@ pub(super) fn runtime(plan: &mut Plan) {
     plan.programs(&[("mkfs.ext4", "e2fsprogs")]);
     unpacked(plan, &["containerd"], &["containerd", "containerd-shim-runc-v2", "ctr"]);
     unpacked(plan, &["runc"], &["runc"]);
-    unpacked(plan, &["containernetworking-plugins"], &["host-local", "loopback", "ptp"]);
+    cni_plugins(plan);
     unpacked(plan, &["apparmor"], &["apparmor_parser"]);
 }
 
+/// The lab finds the others beside these.
+fn cni_plugins(plan: &mut Plan) {
+    unpacked(plan, &["containernetworking-plugins"], &["host-local", "loopback", "ptp"]);
+}
+
 pub(super) fn neighbours(plan: &mut Plan) {
+    cni_plugins(plan);
     unpacked(plan, &["tinyproxy-bin"], &["tinyproxy"]);
+    unpacked_with_libraries(plan, &["bird2"], &["bird", "birdcl"]);
+    unpacked_with_libraries(plan, &["keepalived"], &["keepalived"]);
+    unpacked_with_libraries(plan, &["nfs-kernel-server"], &["exportfs", "rpc.mountd", "rpc.nfsd"]);
+    unpacked_with_libraries(
+        plan,
+        &["openvswitch-switch", "openvswitch-common"],
+        &["ovs-vsctl", "ovs-vswitchd", "ovsdb-server", "ovsdb-tool", "vswitch.ovsschema"],
+    );
 }
 
 pub const KERNEL_ADVICE: &str = "the kernels come from Debian 12; on another system, download its \

@@ -19,7 +19,7 @@ use anyhow::{Result, bail, ensure};
 pub use self::kernel::Kernel;
 use crate::{
     paths,
-    process::{self, Daemon},
+    process::{self, Daemon, quote},
 };
 
 pub const QEMU: &str = "qemu-system-x86_64";
@@ -137,21 +137,4 @@ fn emulator() -> Command {
 fn share(tag: &str, path: &Path) -> String {
     let path = path.to_string_lossy().replace(',', ",,");
     format!("local,path={path},mount_tag={tag},security_model=none,multidevs=remap")
-}
-
-fn quote(word: impl AsRef<OsStr>) -> String {
-    format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::quote;
-    use crate::process::{Run, command};
-
-    #[test]
-    fn a_quoted_word_reaches_the_command_unchanged() {
-        let word = "it's $HOME, `id` \"a b\"\n\\*";
-        let script = format!("printf %s {}", quote(word));
-        assert_eq!(command("sh").args(["-c", &script]).read().unwrap(), word);
-    }
 }
