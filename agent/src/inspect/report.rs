@@ -4,7 +4,7 @@
 
 use std::ffi::OsString;
 use std::fmt::Write as _;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
@@ -13,7 +13,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use flate2::Compression;
-use flate2::write::GzEncoder;
+use flate2::bufread::DeflateDecoder;
+use flate2::write::{DeflateEncoder, GzEncoder};
 use jiff::Timestamp;
 
 use crate::config::ProbeAddress;
@@ -21,6 +22,7 @@ use crate::host::Snapshot;
 use crate::http;
 
 const LONGEST_PART: u64 = 32 << 20;
+const LONGEST_ERRORS: u64 = 64 << 10;
 
 /// A run of this program whose output becomes a file.
 pub struct Part {
@@ -46,8 +48,8 @@ impl<W: Write> Report<W> {
     /// A command that fails, hangs or says too much still leaves what it said, and a note.
     pub fn add_part(&mut self, part: &Part, patience: Duration) -> Result<()> {
         let (output, note) = run(&part.arguments, patience)
-            .unwrap_or_else(|error| (Vec::new(), format!("could not be run: {error}")));
-        self.add(&part.file, &String::from_utf8_lossy(&output), &note)
+            .unwrap_or_else(|error| (Spool::default(), format!("could not be run: {error}")));
+        self.add_spool(&part.file, &output, &note)
     }
 
     pub fn add_metrics(&mut self, address: SocketAddr) -> Result<()> {
@@ -67,47 +69,79 @@ impl<W: Write> Report<W> {
     /// Returns the index, which is in the archive too.
     pub fn finish(mut self) -> Result<String> {
         let index = without_passwords(&self.index);
-        self.append("index.txt", &index)?;
+        self.append("index.txt", index.len() as u64, index.as_bytes())?;
         let finished = self.archive.into_inner().and_then(GzEncoder::finish);
         finished.and_then(|mut to| to.flush()).context("cannot write the archive")?;
         Ok(index)
     }
 
     fn add(&mut self, file: &str, text: &str, note: &str) -> Result<()> {
-        writeln!(self.index, "{file}: {note}")?;
-        if text.is_empty() { Ok(()) } else { self.append(file, &without_passwords(text)) }
+        self.add_spool(file, &Spool::of(text.as_bytes())?, note)
     }
 
-    fn append(&mut self, file: &str, text: &str) -> Result<()> {
+    fn add_spool(&mut self, file: &str, spool: &Spool, note: &str) -> Result<()> {
+        writeln!(self.index, "{file}: {note}")?;
+        if spool.length == 0 {
+            return Ok(());
+        }
+        self.append(file, spool.length, DeflateDecoder::new(&spool.compressed[..]))
+    }
+
+    fn append(&mut self, file: &str, length: u64, text: impl Read) -> Result<()> {
         let mut header = tar::Header::new_gnu();
-        header.set_size(text.len() as u64);
+        header.set_size(length);
         header.set_mode(0o600);
         header.set_uid(0);
         header.set_gid(0);
         header.set_mtime(self.time.as_second().unsigned_abs());
         let path = format!("{}/{file}", self.folder);
-        self.archive
-            .append_data(&mut header, path, text.as_bytes())
-            .context("cannot write the archive")
+        self.archive.append_data(&mut header, path, text).context("cannot write the archive")
+    }
+}
+
+/// Text without its passwords. tar needs a file's length first, and a pod has no disk to wait on,
+/// so it waits in memory, compressed.
+#[derive(Default)]
+struct Spool {
+    compressed: Vec<u8>,
+    length: u64,
+    is_cut: bool,
+}
+
+impl Spool {
+    /// Stops reading at the limit, which closes a pipe and so ends its command.
+    fn of(text: impl Read) -> io::Result<Self> {
+        let mut text = BufReader::new(text.take(LONGEST_PART));
+        let mut encoder = DeflateEncoder::new(Vec::new(), Compression::default());
+        // What came before a failure is still worth having.
+        let mut line = Vec::new();
+        while text.read_until(b'\n', &mut line).is_ok_and(|length| length != 0) {
+            encoder.write_all(without_passwords(&String::from_utf8_lossy(&line)).as_bytes())?;
+            line.clear();
+        }
+        encoder.try_finish()?;
+        let (length, is_cut) = (encoder.total_in(), text.get_ref().limit() == 0);
+        Ok(Self { compressed: encoder.finish()?, length, is_cut })
     }
 }
 
 /// Returns its output, and how it ended.
-fn run(arguments: &[OsString], patience: Duration) -> io::Result<(Vec<u8>, String)> {
+fn run(arguments: &[OsString], patience: Duration) -> io::Result<(Spool, String)> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn()?;
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
     let (done, finished) = mpsc::channel::<()>();
     thread::scope(|scope| {
-        let errors = scope.spawn(|| read_some(stderr));
+        let errors = scope.spawn(|| read_errors(stderr));
         let output = scope.spawn(move || {
             let _done = done;
-            read_some(stdout)
+            stdout.map_or_else(|| Ok(Spool::default()), Spool::of)
         });
         let ending = ending(&mut child, finished.recv_timeout(patience))?;
-        let [output, errors] = [output, errors].map(|reader| reader.join().unwrap_or_default());
-        let cut = if output.len() as u64 == LONGEST_PART { "cut short; " } else { "" };
+        let output = output.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let errors = errors.join().unwrap_or_default();
+        let cut = if output.is_cut { "cut short; " } else { "" };
         let errors = String::from_utf8_lossy(&errors);
         let note = [format!("{cut}{ending}")].into_iter().chain(errors.lines().map(Into::into));
         Ok((output, note.collect::<Vec<_>>().join("\n    ")))
@@ -123,10 +157,10 @@ fn ending(child: &mut Child, waited: Result<(), mpsc::RecvTimeoutError>) -> io::
 }
 
 /// Closes the pipe at the limit, which ends the command.
-fn read_some(pipe: Option<impl Read>) -> Vec<u8> {
+fn read_errors(pipe: Option<impl Read>) -> Vec<u8> {
     let mut bytes = Vec::new();
     // What came before a failure is still worth having.
-    let _ = pipe.map(|pipe| pipe.take(LONGEST_PART).read_to_end(&mut bytes));
+    let _ = pipe.map(|pipe| pipe.take(LONGEST_ERRORS).read_to_end(&mut bytes));
     bytes
 }
 

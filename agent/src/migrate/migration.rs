@@ -1,6 +1,5 @@
 //! Takes kube-proxy's leftovers off a node that weir serves.
 
-use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -9,11 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use weir_abi::{FlowKey, family, state};
 
+use super::flow_filter::FlowFilter;
 use super::frontends::Frontends;
 use super::kube_proxy;
 use super::leftovers::{Pass, Stage};
 use super::progress::{count_of, say, wait};
-use super::stale::Survey;
+use super::stale::each_udp_flow;
 use crate::conntrack::kernel as conntrack;
 use crate::dataplane::{Access, Maps};
 
@@ -49,13 +49,15 @@ impl Migration<'_> {
             return Ok(());
         }
         // The node's own datagrams meet netfilter first, so its rules may have led them astray.
-        Survey::take(&maps).and_then(Survey::delete_stale).context(NO_CONNTRACK)?;
+        each_udp_flow(&maps, |flow, stale| if stale { flow.deletion().execute() } else { Ok(()) })
+            .context(NO_CONNTRACK)?;
 
         // Whatever is translated from here on is some other program's.
-        let mut open = translated_flows()?;
+        let mut open = translated_flows(None)?;
         let outlasting = wait(deadline, || {
-            open = &open & &translated_flows()?;
-            Ok((!open.is_empty()).then(|| format!("{} in conntrack", count_of(open.len(), "flow"))))
+            open = translated_flows(Some(&open))?;
+            let left = open.added();
+            Ok((left != 0).then(|| format!("{} in conntrack", count_of(left, "flow"))))
         })?;
         if let Some(flows) = outlasting.filter(|_| !self.force) {
             say(&format!(
@@ -79,7 +81,7 @@ impl Migration<'_> {
             say("  wait for kube-proxy to stop");
         }
         if self.pass(Stage::Disable, maps.as_ref())? {
-            let flows = count_of(translated_flows()?.len(), "flow");
+            let flows = count_of(translated_flows(None)?.added(), "flow");
             say(&format!("  wait for {flows} in conntrack"));
             self.pass(Stage::Remove, maps.as_ref())?;
         } else {
@@ -114,11 +116,13 @@ impl Migration<'_> {
 }
 
 /// The open flows that need the kernel's NAT, those of Services that have since gone among them.
-fn translated_flows() -> Result<HashSet<FlowKey>> {
-    let mut flows = HashSet::new();
+/// One that `among` claims in error is only waited for until the next look.
+fn translated_flows(among: Option<&FlowFilter>) -> Result<FlowFilter> {
+    let mut flows = FlowFilter::new();
     conntrack::each_flow(None, |flow| {
-        if flow.has_new_destination() && flow.state != state::CLOSED {
-            flows.insert(flow.original);
+        let known = among.is_none_or(|among| among.may_hold(&flow.original));
+        if known && flow.has_new_destination() && flow.state != state::CLOSED {
+            flows.add(&flow.original);
         }
     })
     .context(NO_CONNTRACK)?;

@@ -1,6 +1,7 @@
 //! Switching a node from kube-proxy to weir and back, with no connection lost.
 
 mod drain;
+mod flow_filter;
 mod frontends;
 mod import;
 mod kube_proxy;

@@ -3,7 +3,6 @@
 //! kube-proxy did that while it ran. A client that never pauses would otherwise send to a dead
 //! address for ever.
 
-use std::collections::HashSet;
 use std::io;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread;
@@ -11,9 +10,10 @@ use std::time::{Duration, Instant};
 
 use weir_abi::{FlowKey, MemberKey, protocol, side};
 
+use super::flow_filter::FlowFilter;
 use super::frontends::Frontends;
 use super::import::passes_datagrams;
-use crate::conntrack::kernel::{self as conntrack, Deletion};
+use crate::conntrack::kernel::{self as conntrack, Tracked};
 use crate::dataplane::Maps;
 
 /// How often imported flows are checked for having timed out of conntrack.
@@ -42,64 +42,88 @@ impl StaleFlows {
 }
 
 fn work(maps: &Maps, woken: &Receiver<()>) {
-    let entries = maps.flows.entries().map_while(Result::ok);
-    let mut imported: Vec<_> =
-        entries.filter(|(key, flow)| passes_datagrams(key, flow)).map(|(key, _)| key).collect();
+    // When to look for imported flows that conntrack has forgotten; `None` once there are none.
+    let any = maps.flows.entries().flatten().any(|(key, flow)| passes_datagrams(&key, &flow));
+    let mut pruning = any.then(Instant::now);
     loop {
         let started = Instant::now();
-        let found = pass(maps, &mut imported).unwrap_or_else(|error| {
+        let surveyed = survey(maps);
+        let rest = started.elapsed() * REST;
+        let found = surveyed.and_then(|(found, holding)| {
+            let started = Instant::now();
+            if pruning.is_some_and(|due| due <= started || !found) {
+                let left = prune(maps, &holding)?;
+                pruning = left.then(|| started + started.elapsed() * REST);
+            }
+            Ok(found)
+        });
+        let found = found.unwrap_or_else(|error| {
             tracing::warn!("cannot clear conntrack's stale UDP flows: {error}");
             true
         });
-        let least = if found { Duration::ZERO } else { IDLE_REST };
-        thread::sleep(least.max(started.elapsed() * REST));
-        let period = if imported.is_empty() { Duration::MAX } else { PERIOD };
+        thread::sleep(if found { rest } else { rest.max(IDLE_REST) });
+        let period = if pruning.is_some() { PERIOD } else { Duration::MAX };
         if woken.recv_timeout(period) == Err(RecvTimeoutError::Disconnected) {
             return;
         }
     }
 }
 
-/// Says whether conntrack had a UDP flow to a frontend.
-fn pass(maps: &Maps, imported: &mut Vec<FlowKey>) -> io::Result<bool> {
-    let survey = Survey::take(maps)?;
-    // Without these entries the flow's next datagram is given a backend by the programs.
-    for key in imported.extract_if(.., |key| !survey.holding.contains(key)) {
-        if let Some(flow) = maps.flows.get(&key)?.filter(|flow| passes_datagrams(&key, flow)) {
-            maps.flows.delete_all(&[key, flow.peer_key(&key)])?;
+/// Ends the stale flows. Returns whether conntrack had a UDP flow to a frontend, and those it keeps.
+fn survey(maps: &Maps) -> io::Result<(bool, FlowFilter)> {
+    let (mut found, mut holding) = (false, FlowFilter::new());
+    each_udp_flow(maps, |flow, stale| {
+        let key = FlowKey { side: side::INGRESS, ..flow.original };
+        found = true;
+        if stale {
+            return forget(maps, &key).and_then(|()| flow.deletion().execute());
+        }
+        holding.add(&key);
+        Ok(())
+    })?;
+    Ok((found, holding))
+}
+
+/// Forgets the imported flows that conntrack no longer has, and says whether any is left. One that
+/// the filter claims in error waits for the next.
+fn prune(maps: &Maps, holding: &FlowFilter) -> io::Result<bool> {
+    let mut left = false;
+    for entry in maps.flows.entries() {
+        let (key, flow) = entry?;
+        if passes_datagrams(&key, &flow) {
+            if holding.may_hold(&key) {
+                left = true;
+            } else {
+                forget(maps, &key)?;
+            }
         }
     }
-    let found = !(survey.holding.is_empty() && survey.stale.is_empty());
-    survey.delete_stale().map(|()| found)
+    Ok(left)
 }
 
-/// conntrack's UDP flows to frontends, by whether their backend still serves.
-#[derive(Default)]
-pub(super) struct Survey {
-    holding: HashSet<FlowKey>,
-    stale: Vec<Deletion>,
+/// Without its entries, an imported flow's next datagram is given a backend by the programs.
+fn forget(maps: &Maps, key: &FlowKey) -> io::Result<()> {
+    match maps.flows.get(key)?.filter(|flow| passes_datagrams(key, flow)) {
+        Some(flow) => maps.flows.delete_all(&[*key, flow.peer_key(key)]),
+        None => Ok(()),
+    }
 }
 
-impl Survey {
-    pub fn take(maps: &Maps) -> io::Result<Self> {
-        let (frontends, mut survey) = (Frontends::new(maps)?, Self::default());
-        conntrack::each_flow(Some(protocol::UDP), |flow| {
-            if flow.has_new_destination()
-                && let Some(frontend) = frontends.of(&flow.original)
-            {
-                let FlowKey { destination, destination_port, .. } = flow.translated;
-                let backend = MemberKey::new(frontend.service_port, destination, destination_port);
-                if maps.members.get(&backend).is_ok_and(|member| member.is_none()) {
-                    survey.stale.push(flow.deletion());
-                } else {
-                    survey.holding.insert(FlowKey { side: side::INGRESS, ..flow.original });
-                }
-            }
-        })?;
-        Ok(survey)
-    }
-
-    pub fn delete_stale(self) -> io::Result<()> {
-        self.stale.into_iter().try_for_each(Deletion::execute)
-    }
+/// Shows `visit` each of conntrack's UDP flows to a frontend, and whether its backend has left.
+pub(super) fn each_udp_flow(
+    maps: &Maps,
+    mut visit: impl FnMut(&Tracked, bool) -> io::Result<()>,
+) -> io::Result<()> {
+    let (frontends, mut outcome) = (Frontends::new(maps)?, Ok(()));
+    conntrack::each_flow(Some(protocol::UDP), |flow| {
+        if outcome.is_ok()
+            && flow.has_new_destination()
+            && let Some(frontend) = frontends.of(&flow.original)
+        {
+            let FlowKey { destination, destination_port, .. } = flow.translated;
+            let backend = MemberKey::new(frontend.service_port, destination, destination_port);
+            outcome = visit(flow, maps.members.get(&backend).is_ok_and(|member| member.is_none()));
+        }
+    })?;
+    outcome
 }
