@@ -99,7 +99,7 @@ pub(super) struct OwnFlags {
     /// NodePorts
     #[arg(long, value_name = "FIRST-LAST", value_parser = port_range)]
     pub snat_ports: Option<RangeInclusive<u16>>,
-    /// Room for confirmed flows; by default derived from the node's memory, as are the next four
+    /// Room for confirmed flows; by default derived from the memory available, as are the next four
     #[arg(long, value_name = "N", value_parser = map_size())]
     pub max_flows: Option<u32>,
     /// Room for flows whose handshake has not finished

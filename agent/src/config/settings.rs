@@ -155,7 +155,7 @@ pub enum SocketLb {
     All,
 }
 
-/// Sizes of the maps; `None` derives one from the machine's memory.
+/// Sizes of the maps; `None` derives one from the machine's memory and the memory limit.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Limits {
     pub flows: Option<u32>,

@@ -85,6 +85,13 @@ pub fn adopt(pins: &PinDir, object: &Object, layout: &Layout) -> Result<BTreeMap
     Ok(maps)
 }
 
+/// The capacity of the largest pinned map of this name, in any layout; zero if there is none.
+pub fn pinned_capacity(pins: &PinDir, name: &str) -> u32 {
+    let directories = pins::map_directories(pins.path()).unwrap_or_default();
+    let pinned = directories.iter().filter_map(|directory| open_pinned(directory, name).ok()?);
+    pinned.map(|pinned| pinned.map.shape().max_entries).max().unwrap_or(0)
+}
+
 /// Pins the maps whose pins have gone, and returns how many.
 pub fn restore(pins: &PinDir, layout: &Layout, maps: &BTreeMap<String, RawMap>) -> Result<u64> {
     let own = MapDirectory::of(pins.path(), layout.version);

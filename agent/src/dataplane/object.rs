@@ -14,13 +14,13 @@ use aya_obj::generated::{BPF_F_XDP_HAS_FRAGS, bpf_attach_type, bpf_map_type, bpf
 use aya_obj::{EbpfSectionKind, ProgramSection};
 use weir_abi::names;
 
-use super::logs;
 use super::map::{RawMap, Shape};
 use super::options::Options;
 use super::programs::Programs;
 use super::refusal::{explained, remedy};
 use super::sizes::{Sizes, flag_for};
 use super::sys::load::{self, Code};
+use super::{logs, memory};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/weir.bpf.o"));
 
@@ -68,9 +68,8 @@ impl Object {
         let made = MapData::create(sized, name, Some(self.btf.as_fd())).map_err(|error| {
             let MapError::CreateError { io_error: error, .. } = error else { return error.into() };
             let remedy = match (error.raw_os_error(), flag_for(name)) {
-                (Some(libc::ENOMEM | libc::E2BIG), Some(flag)) => {
-                    format!("; lower {flag}, or raise the memory limit")
-                }
+                (Some(libc::ENOMEM), Some(flag)) => memory::remedy(flag),
+                (Some(libc::E2BIG), Some(flag)) => format!("; lower {flag}"),
                 _ => remedy(&error),
             };
             anyhow!("cannot make {name} with {} entries: {error}{remedy}", shape.max_entries)

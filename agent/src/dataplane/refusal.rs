@@ -6,6 +6,8 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use anyhow::{Result, bail};
 
+use super::memory;
+
 /// Pages that the kernel does not write to cost nothing.
 const LOG_SIZE: usize = 64 << 20;
 
@@ -13,6 +15,10 @@ const LOG_SIZE: usize = 64 << 20;
 pub fn explained(what: &str, load: impl Fn(&mut [u8]) -> io::Result<OwnedFd>) -> Result<OwnedFd> {
     let error = match load(&mut []) {
         Ok(fd) => return Ok(fd),
+        // The log would end at some innocent instruction, and take yet more memory.
+        Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
+            bail!("cannot load {what}: {error}{}", remedy(&error))
+        }
         Err(error) => error,
     };
     let mut log = vec![0; LOG_SIZE];
@@ -46,6 +52,7 @@ pub fn remedy(error: &io::Error) -> String {
     let release = release.unwrap_or_default();
     let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
     match error.raw_os_error() {
+        Some(libc::ENOMEM) => memory::remedy("--max-flows"),
         Some(libc::ENOSYS) => "; boot a kernel with CONFIG_BPF_SYSCALL".into(),
         Some(libc::EPERM) => "; weir needs its capabilities in the host's user namespace, and a \
                               seccomp profile that allows bpf()"
@@ -54,5 +61,20 @@ pub fn remedy(error: &io::Error) -> String {
             format!("; weir needs Linux 6.1 or later, and this is {release}")
         }
         _ => String::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lack_of_memory_is_not_blamed_on_the_program() {
+        let refusal = explained("weir_ingress", |log| {
+            assert!(log.is_empty(), "it asked for a log");
+            Err(io::Error::from_raw_os_error(libc::ENOMEM))
+        });
+        let text = refusal.unwrap_err().to_string();
+        assert!(text.contains("out of memory") && text.contains("limits.memory"), "{text}");
     }
 }

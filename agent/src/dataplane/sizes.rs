@@ -1,6 +1,8 @@
 //! How large the maps are.
 
-use weir_abi::names;
+use weir_abi::{Affinity, AffinityKey, Flow, FlowKey, SocketKey, SocketPeer, names};
+
+use super::memory::memory_limit;
 
 /// One entry for each direction. A flow that is masqueraded through the stack counts twice.
 const ENTRIES_PER_FLOW: u32 = 2;
@@ -35,14 +37,60 @@ impl Sizes {
         service_metrics: 64,
     };
 
+    /// By the node's memory, and no larger than fits under this process's memory limit.
     pub fn for_this_machine() -> Self {
-        Self::for_memory(nix::sys::sysinfo::sysinfo().map_or(0, |info| info.ram_total()))
+        Self::for_limit(node_memory(), memory_limit().unwrap_or(u64::MAX))
+    }
+
+    /// [`Self::for_this_machine`], but the limit shrinks no map that exists. That could lose
+    /// entries, and a map that an earlier pod made does not count towards this pod's limit.
+    pub(crate) fn beside(pinned_entries: impl Fn(&str) -> u32) -> Self {
+        let (least, most) = (Self::for_this_machine(), Self::for_memory(node_memory()));
+        let size = |pinned: u32, of: fn(Self) -> u32| pinned.min(of(most)).max(of(least));
+        let flows = |map| pinned_entries(map) / ENTRIES_PER_FLOW;
+        Self {
+            flows: size(flows(names::FLOWS), |it| it.flows),
+            pending_flows: size(flows(names::PENDING), |it| it.pending_flows),
+            frontends: size(pinned_entries(names::FRONTENDS), |it| it.frontends),
+            backends: size(pinned_entries(names::BACKENDS), |it| it.backends),
+            affinity: size(pinned_entries(names::AFFINITY), |it| it.affinity),
+            ..least
+        }
     }
 
     /// Sizes grow with memory, in powers of two: a hash map pays for that many buckets anyway.
     pub fn for_memory(bytes: u64) -> Self {
-        let gibibytes = bytes.div_ceil(1 << 30).clamp(2, 16).next_power_of_two();
-        let scale = u32::try_from(gibibytes).unwrap_or(16);
+        Self::for_limit(bytes, u64::MAX)
+    }
+
+    fn for_limit(memory: u64, limit: u64) -> Self {
+        let gibibytes = memory.div_ceil(1 << 30).clamp(2, 16).next_power_of_two();
+        let mut scales = (0..=gibibytes.ilog2()).rev().map(|power| Self::scaled(1 << power));
+        // The rest is for the agent, and for the entries of the Services.
+        let for_maps = limit.saturating_sub((limit / 4).max(64 << 20));
+        scales.find(|sizes| sizes.bytes_when_full() <= for_maps).unwrap_or(Self::scaled(1))
+    }
+
+    /// About the most that a kernel charges for the maps with a full flow table and no Services.
+    pub(crate) fn bytes_when_full(&self) -> u64 {
+        const FIXED: u64 = 12 << 20;
+        const BUCKET: u64 = 16;
+        // An LRU is allocated in one piece.
+        let costs = [
+            (names::FLOWS, BUCKET + allocated(element::<FlowKey, Flow>())),
+            (names::PENDING, BUCKET + element::<FlowKey, Flow>()),
+            (names::AFFINITY, BUCKET + element::<AffinityKey, Affinity>()),
+            (names::SOCKETS, BUCKET + element::<SocketKey, SocketPeer>()),
+            (names::FRONTENDS, BUCKET),
+            (names::SERVICES, BUCKET),
+            (names::BACKENDS, BUCKET),
+            (names::MEMBERS, BUCKET),
+        ];
+        let sized = costs.map(|(map, each)| each * u64::from(self.entries(map).unwrap_or(0)));
+        FIXED + sized.iter().sum::<u64>()
+    }
+
+    fn scaled(scale: u32) -> Self {
         Self {
             flows: 64 * KI * scale,
             pending_flows: 4 * KI * scale,
@@ -73,6 +121,25 @@ impl Sizes {
     }
 }
 
+fn node_memory() -> u64 {
+    nix::sys::sysinfo::sysinfo().map_or(0, |info| info.ram_total())
+}
+
+/// The bytes of an entry of a hash map, with Linux 6.1's `struct htab_elem`, the largest.
+const fn element<K, V>() -> u64 {
+    (48 + size_of::<K>().next_multiple_of(8) + size_of::<V>().next_multiple_of(8)) as u64
+}
+
+/// What `bpf_mem_alloc` takes for an element: it adds a pointer, and rounds up to a size class. The
+/// cgroup's accounting adds another.
+const fn allocated(element: u64) -> u64 {
+    8 + match element + 8 {
+        65..=96 => 96,
+        129..=192 => 192,
+        bytes => bytes.next_power_of_two(),
+    }
+}
+
 /// The flag that sizes a map.
 pub fn flag_for(map: &str) -> Option<&'static str> {
     Some(match map {
@@ -99,6 +166,15 @@ mod tests {
         // Each set may have its successor beside it.
         assert!(sizes.backends >= 2 * 1_000_000);
         assert_eq!(sizes, Sizes::for_memory(1 << 40));
+    }
+
+    #[test]
+    fn a_limit_only_ever_lowers_the_sizes() {
+        let flows =
+            |gibibytes: u64, limit: u64| Sizes::for_limit(gibibytes << 30, limit << 20).flows;
+        let limits = [32, 128, 192, 256, 512, 1024, 1 << 20];
+        assert_eq!(limits.map(|limit| flows(64, limit) / KI), [64, 64, 128, 256, 512, 1024, 1024]);
+        assert_eq!(flows(2, 1024), 128 * KI);
     }
 
     #[test]

@@ -19,7 +19,7 @@ use self::agent::Agent;
 use self::cluster::Cluster;
 use self::opening::{Opening, Stage};
 use crate::config::Settings;
-use crate::dataplane::PinDir;
+use crate::dataplane::{PinDir, explain_lack_of_memory};
 use crate::http::Servers;
 use crate::metrics::{KernelSample, Metrics};
 
@@ -42,7 +42,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
     });
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
-    outcome
+    outcome.map_err(explain_lack_of_memory)
 }
 
 async fn serve(settings: Settings) -> anyhow::Result<()> {

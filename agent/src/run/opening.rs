@@ -5,10 +5,11 @@ use std::thread;
 
 use anyhow::Context;
 use tokio::sync::mpsc;
+use tracing::warn;
 
 use super::remembered::Remembered;
 use crate::config::Settings;
-use crate::dataplane::{Dataplane, Options, PinDir, Sizes};
+use crate::dataplane::{Dataplane, Options, PinDir, Sizes, memory_limit, pinned_capacity};
 
 pub(super) enum Stage {
     /// Another agent holds the directory, and this one's programs have passed the verifier.
@@ -22,7 +23,7 @@ pub(super) struct Opening(mpsc::UnboundedReceiver<anyhow::Result<Stage>>);
 
 impl Opening {
     pub fn start(pins: PinDir, settings: &Settings) -> anyhow::Result<Self> {
-        let options = options(settings);
+        let options = options(&pins, settings);
         let (sender, receiver) = mpsc::unbounded_channel();
         // Nobody listens once the agent is stopping.
         let tell = move |stage| drop(sender.send(stage));
@@ -56,8 +57,8 @@ fn open(pins: &PinDir, options: &Options, tell: impl Fn(Stage)) -> anyhow::Resul
     Dataplane::open(lock, options)
 }
 
-fn options(settings: &Settings) -> Options {
-    let (limits, default) = (settings.limits, Sizes::for_this_machine());
+fn options(pins: &PinDir, settings: &Settings) -> Options {
+    let (limits, default) = (settings.limits, Sizes::beside(|map| pinned_capacity(pins, map)));
     let sizes = Sizes {
         flows: limits.flows.unwrap_or(default.flows),
         pending_flows: limits.pending_flows.unwrap_or(default.pending_flows),
@@ -66,5 +67,14 @@ fn options(settings: &Settings) -> Options {
         affinity: limits.affinity.unwrap_or(default.affinity),
         service_metrics: settings.service_metrics.into(),
     };
+    if let Some(limit) = memory_limit().filter(|limit| sizes.bytes_when_full() > *limit) {
+        warn!(
+            "with a full flow table the maps take {} MiB, more than the memory limit of {} MiB, at \
+             which the kernel refuses new flows and kills the agent: raise the limit \
+             (resources.limits.memory in the chart), or lower --max-flows",
+            sizes.bytes_when_full() >> 20,
+            limit >> 20
+        );
+    }
     Options { sizes, log: settings.log.debug(), ..Options::default() }
 }
