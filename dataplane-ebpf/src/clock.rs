@@ -14,7 +14,7 @@ pub fn now() -> u32 {
     let runtime = RUNTIME.only();
     // SAFETY: the helper takes no argument.
     let jiffies = unsafe { bpf_jiffies64() } as u32;
-    let mut reading = sys::reread(&runtime.clock);
+    let mut reading = sys::read_once(&runtime.clock);
     if reading as u32 != jiffies {
         core::hint::cold_path();
         reading = u64::from(sys::now()) << 32 | u64::from(jiffies);

@@ -9,9 +9,10 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use weir_abi::{
-    Address, Affinity, AffinityKey, Backend, BackendKey, COUNTER_SLOTS, Config, Device, Flow,
-    FlowKey, Frontend, FrontendKey, LocalAddress, Member, MemberKey, PortUse, PresenceFilter,
-    RangeKey, Runtime, Service, SocketKey, SocketPeer, TraceEvent, TraceFilter, Traffic,
+    Address, Affinity, AffinityKey, Backend, BackendKey, COUNTER_SLOTS, Config, Device,
+    FamilyConfig, Flow, FlowKey, Frontend, FrontendKey, LocalAddress, Member, MemberKey, PortUse,
+    Prefix, PresenceFilter, RangeKey, Runtime, Service, SocketKey, SocketPeer, TraceEvent,
+    TraceFilter, Traffic, family, prefix_list,
 };
 
 use crate::sys;
@@ -41,7 +42,9 @@ pub static RUNTIME: Array<Runtime, 1, MAPPABLE> = Array::new();
 #[btf_map(name = "weir_devices")]
 pub static DEVICES: Sparse<u32, Device, 16384> = HashMap::new();
 #[btf_map(name = "weir_addresses")]
-pub static ADDRESSES: Sparse<Address, LocalAddress, 131_072> = HashMap::new();
+static ADDRESSES: Sparse<Address, LocalAddress, 131_072> = HashMap::new();
+#[btf_map(name = "weir_prefixes")]
+static PREFIXES: LpmTrie<RangeBytes, Prefix, 131_072> = LpmTrie::new();
 
 #[btf_map(name = "weir_flows")]
 pub static FLOWS: Sparse<FlowKey, Flow> = HashMap::new();
@@ -125,8 +128,35 @@ pub fn port_use(port: u16) -> PortUse {
 }
 
 #[inline(always)]
-pub fn in_ranges(list: u64, address: Address, family: u8) -> bool {
-    let key = RangeKey::host(list, address, family);
+pub fn family_config<'run>(family: u8) -> &'run FamilyConfig {
+    &CONFIG.only().families[family::index(family)]
+}
+
+#[inline(always)]
+fn trie_key(key: &RangeKey) -> &Key<RangeBytes> {
     // SAFETY: a `RangeKey` is a prefix length followed by `RangeBytes`, as this `Key` is.
-    RANGES.get(unsafe { &*(&raw const key).cast::<Key<RangeBytes>>() }).is_some()
+    unsafe { &*ptr::from_ref(key).cast() }
+}
+
+#[inline(always)]
+pub fn in_ranges(list: u64, address: Address, family: u8) -> bool {
+    RANGES.get(trie_key(&RangeKey::host(list, address, family))).is_some()
+}
+
+/// The longest prefix in one of `prefix_list` that holds `address`.
+#[inline(never)]
+pub fn prefix(list: u64, address: &Address, family: u8) -> Option<&'static Prefix> {
+    PREFIXES.get(trie_key(&RangeKey::host(list, *address, family)))
+}
+
+/// What the node knows of an address that the kernel delivers locally, loopback aside.
+#[inline(always)]
+pub fn local_address<'run>(address: &Address, family: u8) -> Option<&'run LocalAddress> {
+    match ADDRESSES.find(address) {
+        Some(local) => Some(local),
+        None if family_config(family).has_local_prefixes() => {
+            prefix(prefix_list::LOCAL, address, family).map(|prefix| &prefix.local)
+        }
+        None => None,
+    }
 }

@@ -1,7 +1,7 @@
 //! Counters, the trace and the debug log.
 
 use aya_log_ebpf::debug;
-use weir_abi::{Address, Counter, FlowKey, Rewrite, Runtime, TraceEvent, TraceFilter, tick};
+use weir_abi::{Address, FlowKey, Reason, Rewrite, Runtime, TraceEvent, TraceFilter, tick};
 
 use crate::{
     maps::{COUNTERS, Lookup, Only, RUNTIME, TRACE, TRACE_FILTER, TRAFFIC},
@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[inline(always)]
-pub fn count(counter: Counter) {
+pub fn count(counter: Reason) {
     if let Some(total) = COUNTERS.find(&(counter as u32)) {
         *total += 1;
     }
@@ -27,7 +27,7 @@ pub fn count_packet(traffic_slot: u16, length: u32) {
 
 #[inline(always)]
 pub fn count_flow(traffic_slot: u16) {
-    count(Counter::FlowOpened);
+    count(Reason::FlowOpened);
     if traffic_slot != 0
         && let Some(traffic) = TRAFFIC.find(&traffic_slot.into())
     {
@@ -54,7 +54,7 @@ pub struct Decision {
     pub ifindex: u32,
     pub length: u32,
     pub hook: u8,
-    pub outcome: Counter,
+    pub outcome: Reason,
     pub new_flow: bool,
     pub reply: bool,
 }

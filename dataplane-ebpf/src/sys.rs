@@ -6,6 +6,12 @@ use aya_ebpf::helpers::generated as helpers;
 use weir_abi::tick;
 
 pub const ALREADY_EXISTS: i32 = -17;
+/// The index of `lo`, in every network namespace.
+pub const LOOPBACK: u32 = 1;
+
+/// The loader sets it on a machine that may reorder two reads, or two writes. The verifier then knows its value.
+#[unsafe(no_mangle)]
+static WEIR_WEAK_MEMORY: u8 = 0;
 
 #[inline(always)]
 pub fn now() -> u32 {
@@ -59,15 +65,34 @@ pub fn redirect_by_route(ifindex: u32) {
     unsafe { helpers::bpf_redirect_neigh(ifindex, ptr::null_mut(), 0, 0) };
 }
 
+/// Keeps reads in their order across it, and writes in theirs.
+#[inline(always)]
+pub fn barrier() {
+    // SAFETY: the first pointer comes from a reference, the exchange touches only `word`, and the
+    // jump does nothing.
+    unsafe {
+        if ptr::read_volatile(&raw const WEIR_WEAK_MEMORY) != 0 {
+            // BPF has no fence, but an atomic that returns a value is fully ordered.
+            let mut word = 0_u64;
+            asm!("{0} = xchg_64({1} + 0, {0})", inout(reg) 0_u64 => _, in(reg) &raw mut word);
+        }
+        // Not empty, since the kernel refuses line information for an instruction of no length.
+        asm!("goto +0", options(nostack));
+    }
+}
+
 /// Reads a value that another CPU may be changing, after every read before it.
 #[inline(always)]
 pub fn reread<T: Copy>(place: &T) -> T {
-    // SAFETY: the assembly does nothing, and the pointer comes from a reference.
-    unsafe {
-        // Not empty, since the kernel refuses line information for an instruction of no length.
-        asm!("goto +0", options(nostack));
-        ptr::read_volatile(place)
-    }
+    barrier();
+    read_once(place)
+}
+
+/// Reads a value whole, and exactly once.
+#[inline(always)]
+pub fn read_once<T: Copy>(place: &T) -> T {
+    // SAFETY: the pointer comes from a reference.
+    unsafe { ptr::read_volatile(place) }
 }
 
 /// Assigns without the detour over the stack that the compiler takes for values in maps.

@@ -13,7 +13,7 @@ use anyhow::ensure;
 use aya::maps::{Map, MapData, PerCpuArray};
 use nix::mount::{MsFlags, mount};
 use serde_json::{Value, json};
-use weir_abi::{Counter, names};
+use weir_abi::{Counter, Reason, names};
 
 use crate::addresses::{self, POD_CIDRS};
 use crate::host::Machine;
@@ -274,21 +274,25 @@ impl Node {
     }
 
     /// Reads one of the programs' counters from its map, so the agent need not run.
-    pub fn counter(&self, counter: Counter) -> u64 {
-        self.try_counter(counter).expect("weir's counters are pinned")
+    pub fn total(&self, reason: Reason) -> u64 {
+        self.try_total(reason).expect("weir's counters are pinned")
     }
 
-    fn try_counter(&self, counter: Counter) -> Option<u64> {
+    pub fn counter(&self, counter: Counter) -> u64 {
+        self.total(counter.into())
+    }
+
+    fn try_total(&self, reason: Reason) -> Option<u64> {
         let map = Map::PerCpuArray(MapData::from_pin(self.map_pin(names::COUNTERS)).ok()?);
-        let values = PerCpuArray::<_, u64>::try_from(map).ok()?.get(&(counter as u32), 0).ok()?;
+        let values = PerCpuArray::<_, u64>::try_from(map).ok()?.get(&(reason as u32), 0).ok()?;
         Some(values.iter().sum())
     }
 
     pub(crate) fn print_diagnosis(&self) {
-        let counters: Vec<_> = Counter::ALL
+        let counters: Vec<_> = Reason::ALL
             .iter()
             .filter_map(|&counter| {
-                Some((counter.name(), self.try_counter(counter).filter(|&n| n > 0)?))
+                Some((counter.name(), self.try_total(counter).filter(|&n| n > 0)?))
             })
             .collect();
         eprintln!(

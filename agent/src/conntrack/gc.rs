@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use weir_abi::{Counter, Flow, FlowKey, Timeouts, state, tick};
+use weir_abi::{Flow, FlowKey, Reason, Timeouts, state, tick};
 
 use super::schedule::{Observed, Turn, is_crowded, next_turn};
 use super::sockets::StaleSockets;
@@ -76,8 +76,10 @@ fn work(dataplane: &Dataplane, woken: &mpsc::Receiver<()>, shared: &Mutex<GcStat
     let maps = dataplane.maps();
     loop {
         let wait = due.saturating_duration_since(Instant::now());
-        if woken.recv_timeout(wait) == Err(RecvTimeoutError::Disconnected) {
-            return;
+        match woken.recv_timeout(wait.min(sockets.patience())) {
+            Err(RecvTimeoutError::Disconnected) => return,
+            Err(_) if Instant::now() < due && !sockets.has_stranded() => continue,
+            _ => {}
         }
         if !dataplane.is_in_charge() {
             due = Instant::now() + Turn::FIRST.after;
@@ -89,7 +91,7 @@ fn work(dataplane: &Dataplane, woken: &mpsc::Receiver<()>, shared: &Mutex<GcStat
         }
         if Instant::now() >= due {
             let before = stats;
-            let opened = maps.counter(Counter::FlowOpened).unwrap_or_default();
+            let opened = maps.total(Reason::FlowOpened).unwrap_or_default();
             let runs = turn.runs(opened.saturating_sub(opened_at_last_pass));
             if runs {
                 opened_at_last_pass = opened;

@@ -3,6 +3,7 @@
 
 mod gc;
 pub mod kernel;
+mod reach;
 mod schedule;
 mod sockets;
 

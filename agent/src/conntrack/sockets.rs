@@ -1,13 +1,15 @@
-//! Closes connected UDP sockets whose backend has left.
+//! Closes connected UDP sockets whose backend has left, where tc cannot move them.
 //!
-//! A socket that was translated in `connect` holds its backend's address, and no program runs when
-//! it sends. Its next call fails with `ECONNABORTED` once it is closed, so its owner reconnects.
+//! A socket that was translated in `connect` holds its backend's address. The node's own are moved at
+//! tc egress, for as long as their packets get there. Any other is closed: its next call fails with
+//! `ECONNABORTED`, so its owner reconnects.
 
 use std::collections::HashSet;
 use std::fs::File;
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use netlink_bindings::inet_diag::{ReqV2, Request, Sockid};
@@ -15,6 +17,7 @@ use netlink_bindings::utils::{find_attr, parse_i32};
 use nix::sched::{CloneFlags, setns};
 use weir_abi::{MemberKey, SocketKey, protocol, socket_direction};
 
+use super::reach::leaves_by_a_device;
 use crate::dataplane::Maps;
 use crate::netlink::{Raw, Socket, errno};
 
@@ -40,25 +43,55 @@ fn key(id: &Sockid, family: u8) -> SocketKey {
 pub struct StaleSockets {
     /// Entries outlive their sockets, so these have been looked for already.
     handled: HashSet<SocketKey>,
+    /// The old backends of sockets that tc is moving.
+    watched: HashSet<IpAddr>,
 }
 
 impl StaleSockets {
+    /// How soon [`Self::has_stranded`] should be asked.
+    pub fn patience(&self) -> Duration {
+        if self.watched.is_empty() { Duration::MAX } else { Duration::from_millis(500) }
+    }
+
+    /// Whether the packets of a socket that tc was moving no longer get there.
+    pub fn has_stranded(&self) -> bool {
+        !self.watched.is_empty()
+            && Socket::open(libc::NETLINK_ROUTE).is_ok_and(|mut kernel| {
+                self.watched.iter().any(|backend| !leaves_by_a_device(&mut kernel, *backend))
+            })
+    }
+
     /// Returns how many it closed.
     pub fn close(&mut self, maps: &Maps) -> Result<u64> {
         let mut stale = HashSet::new();
         for entry in maps.sockets.entries() {
             let (key, peer) = entry?;
             let member = MemberKey::new(peer.service_port, key.address, key.port);
-            if key.direction == socket_direction::RECEIVE && maps.members.get(&member)?.is_none() {
+            // A loopback address only stands in for a backend.
+            if key.direction == socket_direction::RECEIVE
+                && !IpAddr::from(key.address).is_loopback()
+                && maps.members.get(&member)?.is_none()
+            {
                 stale.insert(key);
             }
         }
         let mut wanted: HashSet<_> = stale.difference(&self.handled).copied().collect();
         self.handled = stale;
+        self.watched.clear();
         if wanted.is_empty() {
             return Ok(0);
         }
-        let mut closed = destroy(&mut wanted)
+        let mut kernel = Socket::open(libc::NETLINK_ROUTE)?;
+        let is_moved = |key: &SocketKey| {
+            let backend = key.address.into();
+            let moved = self.watched.contains(&backend) || leaves_by_a_device(&mut kernel, backend);
+            if moved {
+                self.watched.insert(backend);
+                self.handled.remove(key);
+            }
+            moved
+        };
+        let mut closed = destroy(&mut wanted, is_moved)
             .context("the kernel needs CONFIG_INET_UDP_DIAG and CONFIG_INET_DIAG_DESTROY")?;
         if !wanted.is_empty() {
             // Entering a namespace changes the thread for good.
@@ -71,8 +104,12 @@ impl StaleSockets {
     }
 }
 
-/// Closes the wanted sockets of the calling thread's namespace, and strikes them off.
-fn destroy(wanted: &mut HashSet<SocketKey>) -> io::Result<u64> {
+/// Closes the wanted sockets of the calling thread's namespace, except those to `spare`, and strikes
+/// them all off.
+fn destroy(
+    wanted: &mut HashSet<SocketKey>,
+    mut spare: impl FnMut(&SocketKey) -> bool,
+) -> io::Result<u64> {
     let mut socket = Socket::open(libc::NETLINK_SOCK_DIAG)?;
     let mut closed = 0;
     for family in [IPV4, IPV6] {
@@ -81,7 +118,7 @@ fn destroy(wanted: &mut HashSet<SocketKey>) -> io::Result<u64> {
         socket.ask(&Request::new().op_udp_diag_dump(&query), |(answer, _)| {
             found.extend(Some(answer.sockid).filter(|id| wanted.remove(&key(id, family))));
         })?;
-        for sockid in found {
+        for sockid in found.into_iter().filter(|id| !spare(&key(id, family))) {
             let one = ReqV2 { sockid, ..query };
             let request = Raw::new(libc::NETLINK_SOCK_DIAG, SOCK_DESTROY, 0, one.as_slice());
             match socket.execute(&request) {
@@ -106,7 +143,7 @@ fn destroy_in_pods(wanted: &mut HashSet<SocketKey>) -> io::Result<u64> {
             && is_linked(&mut node, &namespace)
             && setns(&namespace, CloneFlags::CLONE_NEWNET).is_ok()
         {
-            closed += destroy(wanted)?;
+            closed += destroy(wanted, |_| false)?;
         }
     }
     Ok(closed)

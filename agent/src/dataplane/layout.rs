@@ -12,7 +12,7 @@ use super::sys;
 
 /// The maps that the agent fills from the cluster and the host. They point into each other, so
 /// they are kept or made anew together. All others hold what the programs have learned.
-pub const DERIVED: [&str; 9] = [
+pub const DERIVED: [&str; 10] = [
     names::FRONTENDS,
     names::BACKENDS,
     names::MEMBERS,
@@ -22,6 +22,7 @@ pub const DERIVED: [&str; 9] = [
     names::CONFIG,
     names::DEVICES,
     names::ADDRESSES,
+    names::PREFIXES,
 ];
 
 pub fn is_derived(map: &str) -> bool {
@@ -54,7 +55,7 @@ pub struct Layout {
 
 impl Default for Layout {
     fn default() -> Self {
-        Self { version: LAYOUT_VERSION, formats: &[], conversions: &[] }
+        Self { version: LAYOUT_VERSION, formats: &[(names::PREFIXES, 2)], conversions: &[] }
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use weir_abi::{
     Address, Affinity, AffinityKey, Backend, BackendKey, Config, Counter, Device, Flow, FlowKey,
     Frontend, FrontendKey, LAYOUT_VERSION, LocalAddress, Member, MemberKey, PortUse, RangeKey,
-    Runtime, Service, SocketKey, SocketPeer, TraceFilter, Traffic, names,
+    Reason, Runtime, Service, SocketKey, SocketPeer, TraceFilter, Traffic, names,
 };
 
 use super::map::{Map, PerCpuArray, RawMap};
@@ -87,10 +87,20 @@ impl Maps {
     }
 
     /// The sum over all CPUs.
-    pub fn counter(&self, counter: Counter) -> io::Result<u64> {
-        Ok(self.counters.get(counter as u32)?.into_iter().fold(0, u64::wrapping_add))
+    pub fn total(&self, reason: Reason) -> io::Result<u64> {
+        Ok(self.counters.get(reason as u32)?.into_iter().fold(0, u64::wrapping_add))
     }
 
+    /// The same for a reason of layout 1.
+    pub fn counter(&self, counter: Counter) -> io::Result<u64> {
+        self.total(counter.into())
+    }
+
+    pub fn reasons(&self) -> io::Result<Vec<(Reason, u64)>> {
+        Reason::ALL.iter().map(|&reason| Ok((reason, self.total(reason)?))).collect()
+    }
+
+    /// The same for the reasons of layout 1.
     pub fn counters(&self) -> io::Result<Vec<(Counter, u64)>> {
         Counter::ALL.iter().map(|&counter| Ok((counter, self.counter(counter)?))).collect()
     }

@@ -29,7 +29,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
-use weir_abi::names;
+use weir_abi::{Prefix, RangeKey, names};
 
 pub(crate) use adopt::pinned_capacity;
 pub use attach::{Attacher, Hook, Mechanism, Outcome, PinnedHook, Survey, Target, pinned_hooks};
@@ -165,6 +165,11 @@ impl Dataplane {
 
     pub fn maps(&self) -> &Maps {
         &self.maps
+    }
+
+    pub(crate) fn prefixes(&self) -> Result<Map<RangeKey, Prefix>> {
+        Map::new(self.lasting[names::PREFIXES].clone())
+            .context("weir_prefixes is not the map that weir makes")
     }
 
     pub fn runtime(&self) -> &RuntimeWords {

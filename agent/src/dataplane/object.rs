@@ -34,7 +34,13 @@ impl Object {
     pub fn parse(options: &Options) -> Result<Self> {
         let mut parsed = aya_obj::Object::parse(OBJECT).context("the programs are unreadable")?;
         let level = [if options.log { u8::MAX } else { 0 }];
-        parsed.patch_map_data(HashMap::from([(aya_log::LEVEL, (&level[..], false))]))?;
+        // x86 keeps reads in order by itself, and the programs skip their barriers there. With
+        // the log on, speed is no matter, and the verifier gets to see all of the code.
+        let weak_memory = [u8::from(!cfg!(target_arch = "x86_64") || options.log)];
+        parsed.patch_map_data(HashMap::from([
+            (aya_log::LEVEL, (&level[..], false)),
+            ("WEIR_WEAK_MEMORY", (&weak_memory[..], true)),
+        ]))?;
 
         // Linux 6.1 has every feature that aya asks about, bar empty data sections.
         let features = BtfFeatures::new(true, true, true, false, true, true, true, true);

@@ -3,7 +3,7 @@
 pub(crate) mod classify;
 pub(crate) mod firewall;
 mod follow;
-mod ipsec;
+pub(crate) mod ipsec;
 mod netns;
 pub(crate) mod plain;
 mod snapshot;

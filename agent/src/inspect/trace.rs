@@ -15,7 +15,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::time::{ClockId, clock_gettime};
 use serde::Serialize;
-use weir_abi::{Address, Counter, LAYOUT_VERSION, TraceEvent, TraceFilter, hook, tick};
+use weir_abi::{Address, LAYOUT_VERSION, Reason, TraceEvent, TraceFilter, hook, tick};
 
 use super::names::protocol_name;
 use super::{Names, Selector, Tuple};
@@ -150,8 +150,8 @@ impl Tracer {
     }
 
     fn describe(&mut self, event: &TraceEvent, boot: Timestamp) -> Result<Decision> {
-        let outcome = Counter::from_index(event.outcome);
-        let dropped = outcome.is_some_and(Counter::is_failure);
+        let outcome = Reason::from_index(event.outcome);
+        let dropped = outcome.is_some_and(Reason::is_failure);
         let device = (event.ifindex != 0).then(|| {
             self.devices.entry(event.ifindex).or_insert_with(|| device_name(event.ifindex)).clone()
         });
@@ -168,7 +168,7 @@ impl Tracer {
             protocol: protocol_name(event.packet.protocol),
             packet: (&event.packet).into(),
             translated: (!dropped).then(|| (&event.to.applied_to(&event.packet)).into()),
-            outcome: outcome.map_or("unknown", Counter::name),
+            outcome: outcome.map_or("unknown", Reason::name),
             dropped,
             new_flow: event.new_flow != 0,
             reply: event.reply != 0,

@@ -8,9 +8,23 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
-use weir_abi::{Counter, Traffic};
+use weir_abi::{Counter, Reason, Traffic};
 
 /// One reading of the programs' counters, summed over the CPUs.
+#[derive(Default)]
+pub struct Reading {
+    pub counters: Vec<(Reason, u64)>,
+    pub services: Vec<ServiceTraffic>,
+}
+
+impl From<KernelSample> for Reading {
+    fn from(KernelSample { counters, services }: KernelSample) -> Self {
+        let counters = counters.into_iter().map(|(counter, count)| (counter.into(), count));
+        Self { counters: counters.collect(), services }
+    }
+}
+
+/// A reading with only the reasons of layout 1.
 #[derive(Clone, Debug, Default)]
 pub struct KernelSample {
     pub counters: Vec<(Counter, u64)>,
@@ -24,7 +38,7 @@ pub struct ServiceTraffic {
     pub traffic: Traffic,
 }
 
-type Reader = Arc<dyn Fn() -> anyhow::Result<KernelSample> + Send + Sync>;
+type Reader = Arc<dyn Fn() -> anyhow::Result<Reading> + Send + Sync>;
 
 #[derive(Clone, Default)]
 pub(super) struct Kernel(Arc<Mutex<Option<Reader>>>);
@@ -58,16 +72,16 @@ impl Collector for Kernel {
     }
 }
 
-fn encode_counters(encoder: &mut DescriptorEncoder, counters: &[(Counter, u64)]) -> fmt::Result {
-    let rows = |label: &'static str, wanted: fn(Counter) -> bool| {
+fn encode_counters(encoder: &mut DescriptorEncoder, counters: &[(Reason, u64)]) -> fmt::Result {
+    let rows = |label: &'static str, wanted: fn(Reason) -> bool| {
         (counters.iter())
             .filter(move |(counter, _)| wanted(*counter))
             .map(move |(counter, count)| ([(label, counter.name())], *count))
     };
     let help = "Packets that were translated and sent on.";
-    encode(encoder, "weir_forwarded_packets", help, rows("path", Counter::is_forward))?;
+    encode(encoder, "weir_forwarded_packets", help, rows("path", Reason::is_forward))?;
     let help = "Packets that were dropped or refused.";
-    encode(encoder, "weir_dropped_packets", help, rows("reason", Counter::is_failure))?;
+    encode(encoder, "weir_dropped_packets", help, rows("reason", Reason::is_failure))?;
     let events = rows("event", |counter| !counter.is_forward() && !counter.is_failure());
     encode(encoder, "weir_flow_events", "What happened to flows on their way.", events)
 }

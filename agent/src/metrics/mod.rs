@@ -11,6 +11,7 @@ mod tests;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+pub(crate) use kernel::Reading;
 pub use kernel::{KernelSample, ServiceTraffic};
 use prometheus_client::encoding::prometheus_text;
 pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
@@ -162,6 +163,13 @@ impl Metrics {
     pub fn read_kernel_with(
         &self,
         read: impl Fn() -> anyhow::Result<KernelSample> + Send + Sync + 'static,
+    ) {
+        self.read_with(move || read().map(Reading::from));
+    }
+
+    pub(crate) fn read_with(
+        &self,
+        read: impl Fn() -> anyhow::Result<Reading> + Send + Sync + 'static,
     ) {
         self.kernel.set_reader(Arc::new(read));
     }

@@ -102,7 +102,7 @@ fn the_manual_lists_every_metric() {
     assert_current("metrics.md", "own", &table(head, own.into_iter()));
     assert_current("metrics.md", "shared", &table(head, shared.into_iter()));
 
-    let rows = Counter::ALL.iter().map(|counter| {
+    let rows = weir_abi::Reason::ALL.iter().map(|counter| {
         let label = match counter {
             _ if counter.is_forward() => "path",
             _ if counter.is_failure() => "reason",

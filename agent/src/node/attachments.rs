@@ -33,6 +33,9 @@ pub struct Attachments<'a> {
 
 /// In the order of attaching: nothing is translated before its replies can be.
 fn wanted_hooks(link: &Link, class: &Class) -> Vec<Hook> {
+    if class.is_hooked_loopback() {
+        return vec![Hook::Egress { ethernet: true }];
+    }
     if class.role == Role::Unhooked {
         return Vec::new();
     }

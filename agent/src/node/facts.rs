@@ -11,6 +11,9 @@ use crate::host::{Class, HostAddress, Link, Snapshot};
 /// IPVS puts every Service address on this device, which does not make them the node's.
 const IPVS_DEVICE: &str = "kube-ipvs0";
 
+/// The kinds of tunnel that carry Ethernet.
+const TUNNELS: [&str; 6] = ["vxlan", "geneve", "gretap", "ip6gretap", "erspan", "ip6erspan"];
+
 pub struct Facts<'a> {
     host: &'a Snapshot,
     node_ips: &'a [IpAddr],
@@ -58,16 +61,41 @@ impl<'a> Facts<'a> {
         })
     }
 
+    /// A port is routed to through its bridge or bond.
+    fn routed<'link>(&self, link: &'link Link) -> &'link Link
+    where
+        'a: 'link,
+    {
+        self.host.master_of(link).filter(|master| master.kind != "vrf").unwrap_or(link)
+    }
+
+    /// What masquerading picks on a device, by family, where no subnet decides.
+    pub fn sources(&self, link: &Link) -> [Option<IpAddr>; 2] {
+        let index = self.routed(link).index;
+        [true, false]
+            .map(|ipv4| self.best_of(index, ipv4).or(self.node_addresses[usize::from(!ipv4)]))
+    }
+
+    /// The best address in each of a device's subnets; none if those are its [`Self::sources`].
+    pub fn subnets(&self, link: &Link) -> BTreeMap<IpNet, IpAddr> {
+        let all = self.host.addresses(self.routed(link).index).iter();
+        let mut addresses: Vec<_> = all.filter(|it| it.global && !it.is_single()).collect();
+        addresses.sort_by_key(|address| self.rank(address));
+        let mut subnets = BTreeMap::new();
+        for address in addresses {
+            subnets.entry(address.network.trunc()).or_insert(address.ip());
+        }
+        let usual = self.sources(link);
+        if subnets.values().all(|source| usual.contains(&Some(*source))) {
+            subnets.clear();
+        }
+        subnets
+    }
+
     pub fn device(&self, link: &Link, class: &Class, xdp_target: bool) -> Device {
-        // A port is routed to through its bridge or bond.
-        let master = self.host.master_of(link).filter(|master| master.kind != "vrf");
-        let routed = master.unwrap_or(link);
-        let source = |ipv4: bool| {
-            let own = self.best_of(routed.index, ipv4);
-            own.or(self.node_addresses[usize::from(!ipv4)]).map_or(Address::ANY, Address::from)
-        };
-        Device {
-            source: [source(true), source(false)],
+        let routed = self.routed(link);
+        let mut device = Device {
+            source: self.sources(link).map(|source| source.map_or(Address::ANY, Address::from)),
             mtu: link.mtu,
             peer_netns: link.peer_netns.unwrap_or(-1),
             link_address: routed.link_address,
@@ -76,7 +104,10 @@ impl<'a> Facts<'a> {
             xdp_target: xdp_target.into(),
             pod_traffic: class.pod_traffic.into(),
             ..Device::default()
-        }
+        };
+        device.set_has_several_subnets(!self.subnets(link).is_empty());
+        device.set_encapsulates(!link.is_ethernet() || TUNNELS.contains(&link.kind.as_str()));
+        device
     }
 
     /// NodePorts answer on those in `node_ports`, or on all of a family that has no network there.
@@ -137,6 +168,19 @@ mod tests {
             let sources = facts.device(link, &classes[&link.index], false).source;
             assert_eq!(sources.map(IpAddr::from), [ip(v4), ip("fd01::1")], "{name}");
         }
+    }
+
+    #[test]
+    fn only_a_device_with_several_subnets_has_a_source_for_each() {
+        let host = host(&format!(
+            "{HOST}\n eth2 nic address=10.1.0.5/24 address=10.2.0.5/24 address=10.2.0.6/24"
+        ));
+        let subnets = |name| {
+            let link = host.links().find(|link| link.name == name).unwrap();
+            Facts::new(&host, &[]).subnets(link).into_values().collect::<Vec<_>>()
+        };
+        assert_eq!(subnets("eth2"), [ip("10.1.0.5"), ip("10.2.0.5")]);
+        assert!(subnets("eth1").is_empty() && subnets("veth1").is_empty());
     }
 
     #[test]

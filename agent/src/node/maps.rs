@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::io;
 
 use anyhow::{Context, Result};
-use weir_abi::{Address, Config, Device, LocalAddress, StackUse};
+use weir_abi::{Address, Config, Device, LocalAddress, Prefix, RangeKey, StackUse};
 
 use super::attachments::Attachments;
 use super::facts::Facts;
 use super::map_cache::MapCache;
+use super::prefixes::{self, Prefixes};
 use crate::dataplane::Dataplane;
 use crate::host::{Class, Snapshot, default_snat_ports, ephemeral_ports, netns_cookie};
 
@@ -17,24 +18,29 @@ pub struct NodeMaps {
     config: MapCache<u32, Config>,
     devices: MapCache<u32, Device>,
     addresses: MapCache<Address, LocalAddress>,
+    prefixes: MapCache<RangeKey, Prefix>,
     netns_cookie: u64,
     snat_ports: std::ops::RangeInclusive<u16>,
 }
 
 impl NodeMaps {
-    pub fn open(dataplane: &Dataplane) -> io::Result<Self> {
+    pub fn open(dataplane: &Dataplane) -> Result<Self> {
         let maps = dataplane.maps();
         Ok(Self {
             config: MapCache::new(maps.config.clone())?,
             devices: MapCache::new(maps.devices.clone())?,
             addresses: MapCache::new(maps.addresses.clone())?,
+            prefixes: MapCache::new(dataplane.prefixes()?)?,
             netns_cookie: netns_cookie()?,
             snat_ports: default_snat_ports(&ephemeral_ports()),
         })
     }
 
     pub fn audit(&mut self) -> io::Result<u64> {
-        Ok(self.config.audit()? + self.devices.audit()? + self.addresses.audit()?)
+        Ok(self.config.audit()?
+            + self.devices.audit()?
+            + self.addresses.audit()?
+            + self.prefixes.audit()?)
     }
 
     pub fn write_config(
@@ -49,6 +55,10 @@ impl NodeMaps {
         for ((family, address), ipv4) in families {
             family.node_address = address;
             family.unrouted = host.default_device(ipv4).is_none().into();
+            family.set_default_ifindex(host.default_device(ipv4).unwrap_or(0));
+            family.set_has_local_prefixes(
+                prefixes::local(host).any(|it| it.addr().is_ipv4() == ipv4),
+            );
         }
         for (family, grade) in config.families.iter_mut().zip(grades) {
             family.set_stack_use(grade);
@@ -73,6 +83,17 @@ impl NodeMaps {
             }
         }
         Ok(changed)
+    }
+
+    pub fn write_prefixes(&mut self, wanted: &Prefixes) -> Result<bool> {
+        let mut write = || {
+            let mut changed = false;
+            for (key, prefix) in wanted {
+                changed |= self.prefixes.put(*key, *prefix)?;
+            }
+            io::Result::Ok(self.prefixes.retain(|key| wanted.contains_key(key))? | changed)
+        };
+        write().context("cannot write weir_prefixes")
     }
 
     pub fn write_devices(

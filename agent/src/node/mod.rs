@@ -4,6 +4,7 @@ mod attachments;
 mod facts;
 mod map_cache;
 mod maps;
+mod prefixes;
 mod reconciler;
 mod status;
 mod thread;

@@ -12,6 +12,7 @@ use weir_abi::StackUse;
 use super::attachments::Attachments;
 use super::facts::Facts;
 use super::maps::NodeMaps;
+use super::prefixes;
 use super::status::Status;
 use crate::config::SocketMode;
 use crate::dataplane::{Dataplane, find_cgroup_root, now};
@@ -188,7 +189,14 @@ impl<'a> Reconciler<'a> {
             self.attachments.unhook_unwanted_sockets()?;
         }
         // A program must find its device's entry, so the maps come before the hooks.
-        let mut changed = self.maps.write_config(host, &facts, grades, &self.settings.config)?;
+        let networks = &self.settings.node_port_networks;
+        let mut changed = self.maps.write_prefixes(&prefixes::wanted(
+            host,
+            &facts,
+            networks,
+            &verdict.selectors,
+        ))?;
+        changed |= self.maps.write_config(host, &facts, grades, &self.settings.config)?;
         changed |= self.maps.write_addresses(&local)?;
         changed |= self.maps.write_devices(host, &facts, &classes, &self.attachments)?;
         if changed {

@@ -226,7 +226,7 @@ impl Agent {
             self.notices.bind_failure(&self.cluster.model, &failure);
         }
         self.notices.remind(&self.cluster.model);
-        if let Ok(counters) = self.dataplane.maps().counters() {
+        if let Ok(counters) = self.dataplane.maps().reasons() {
             self.notices.shortages(&counters);
         }
         self.telemetry.sample_cluster(staleness, self.notices.lost_claims());

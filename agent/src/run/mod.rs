@@ -21,7 +21,7 @@ use self::opening::{Opening, Stage};
 use crate::config::Settings;
 use crate::dataplane::{PinDir, explain_lack_of_memory};
 use crate::http::Servers;
-use crate::metrics::{KernelSample, Metrics};
+use crate::metrics::{Metrics, Reading};
 
 /// Serves until SIGTERM or SIGINT. However it ends, the programs go on serving what they have.
 pub fn run(settings: Settings) -> anyhow::Result<()> {
@@ -78,7 +78,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
 
     http.set_retired();
     // The reader holds the dataplane, and with it the lock that `weir cleanup` waits for.
-    metrics.read_kernel_with(|| Ok(KernelSample::default()));
+    metrics.read_with(|| Ok(Reading::default()));
     http.synced(None);
     // An agent that exited would be restarted, and would take the node again.
     info!("the node is drained and left to kube-proxy; idling until stopped");

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
-use weir_abi::Counter;
+use weir_abi::Reason;
 
 use crate::dataplane::flag_for;
 use crate::http::BindFailure;
@@ -20,10 +20,10 @@ const MOST_REMINDERS: usize = 200;
 const NOT_APPLIED: &str = "A change is not applied";
 
 /// The programs' counters that rise when something has run out, with their Events' reasons.
-const SHORTAGES: [(Counter, &str); 3] = [
-    (Counter::FlowTableFull, "FlowTableFull"),
-    (Counter::FlowNotStored, "FlowNotStored"),
-    (Counter::PortsExhausted, "SourcePortsExhausted"),
+const SHORTAGES: [(Reason, &str); 3] = [
+    (Reason::FlowTableFull, "FlowTableFull"),
+    (Reason::FlowNotStored, "FlowNotStored"),
+    (Reason::PortsExhausted, "SourcePortsExhausted"),
 ];
 
 pub(super) struct Notices {
@@ -128,7 +128,7 @@ impl Notices {
     }
 
     /// Warns of what has run out since the last reading.
-    pub fn shortages(&mut self, counters: &[(Counter, u64)]) {
+    pub fn shortages(&mut self, counters: &[(Reason, u64)]) {
         for (index, (counter, reason)) in SHORTAGES.into_iter().enumerate() {
             let count = counters.iter().find(|(it, _)| *it == counter).map(|(_, count)| *count);
             let before = std::mem::replace(&mut self.shortages[index], count);

@@ -8,7 +8,7 @@ use weir_abi::{family, names};
 use crate::conntrack::GcStats;
 use crate::dataplane::{Dataplane, KernelServiceMaps};
 use crate::host::Role;
-use crate::metrics::{KernelSample, Metrics, ServiceTraffic};
+use crate::metrics::{Metrics, Reading, ServiceTraffic};
 use crate::node::Status;
 use crate::plan::{Planner, Report, ServiceMaps, table};
 
@@ -28,7 +28,7 @@ impl Telemetry {
     pub fn new(metrics: Arc<Metrics>, dataplane: Arc<Dataplane>) -> Self {
         let traffic_slots = Arc::<TrafficSlots>::default();
         let (maps, slots) = (dataplane.clone(), traffic_slots.clone());
-        metrics.read_kernel_with(move || {
+        metrics.read_with(move || {
             let slots = slots.lock().unwrap_or_else(PoisonError::into_inner).clone();
             read_kernel(&maps, &slots)
         });
@@ -94,7 +94,7 @@ impl Telemetry {
     }
 }
 
-fn read_kernel(dataplane: &Dataplane, slots: &[(u16, u64)]) -> anyhow::Result<KernelSample> {
+fn read_kernel(dataplane: &Dataplane, slots: &[(u16, u64)]) -> anyhow::Result<Reading> {
     let text = |field: &[u8]| {
         String::from_utf8_lossy(field.split(|byte| *byte == 0).next().unwrap_or_default())
             .into_owned()
@@ -107,7 +107,7 @@ fn read_kernel(dataplane: &Dataplane, slots: &[(u16, u64)]) -> anyhow::Result<Ke
             services.push(ServiceTraffic { namespace, name, traffic: maps.traffic_of(*slot)? });
         }
     }
-    Ok(KernelSample { counters: maps.counters()?, services })
+    Ok(Reading { counters: maps.reasons()?, services })
 }
 
 fn gauge(count: usize) -> i64 {

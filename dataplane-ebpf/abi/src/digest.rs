@@ -37,6 +37,13 @@ pub const fn of_reply(digest: u64) -> u64 {
     digest ^ SIDE_AND_DIRECTION
 }
 
+/// The digest of the reply to a packet, on the same side.
+#[doc(hidden)]
+#[inline]
+pub const fn of_reverse(digest: u64) -> u64 {
+    digest ^ 0b10
+}
+
 /// A digest's place in a table of 2 to the power of `bits` slots.
 #[inline]
 #[expect(clippy::cast_possible_truncation, reason = "a table's index fits")]
@@ -69,6 +76,7 @@ mod tests {
         for key in keys() {
             let reply = key.reversed(side::EGRESS);
             assert_eq!(reply.digest(), of_reply(key.digest()));
+            assert_eq!(key.reversed(key.side).digest(), of_reverse(key.digest()));
             let all = [key, reply, key.reversed(side::INGRESS), reply.reversed(side::EGRESS)];
             let mut slots = all.map(|key| index(key.digest(), 19));
             slots.sort_unstable();

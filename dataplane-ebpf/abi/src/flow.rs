@@ -131,13 +131,39 @@ pub mod reach {
 #[repr(C, align(8))]
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
 pub struct NextHop {
-    /// For a reply through the stack: the uplink that the request came in on, or zero.
+    /// For a reply through the stack: the uplink that the request came in on, or zero. For one that
+    /// is redirected to ingress: at first, the device that the request was leaving by.
     pub ifindex: u32,
     pub destination_link_address: [u8; 6],
     pub source_link_address: [u8; 6],
     pub mtu: u32,
     pub reach: u8,
     pub reserved: [u8; 3],
+}
+
+#[doc(hidden)]
+impl NextHop {
+    /// Whether it may be used only for as long as route lookups can be trusted.
+    #[inline]
+    pub const fn needs_plain_routing(&self) -> bool {
+        self.reserved[0] != 0
+    }
+
+    #[inline]
+    pub const fn set_needs_plain_routing(&mut self) {
+        self.reserved[0] = 1;
+    }
+
+    /// The last two bytes of the link address that the flow's frames arrive for.
+    #[inline]
+    pub const fn arrival_suffix(&self) -> u16 {
+        u16::from_ne_bytes([self.reserved[1], self.reserved[2]])
+    }
+
+    #[inline]
+    pub const fn set_arrival_suffix(&mut self, suffix: u16) {
+        [self.reserved[1], self.reserved[2]] = suffix.to_ne_bytes();
+    }
 }
 
 #[repr(C)]
@@ -158,7 +184,8 @@ pub struct Flow {
     /// The key into `weir_services`; zero for a foreign flow.
     pub service: u64,
     pub created: u32,
-    /// The other direction's first sequence number, which this direction must acknowledge.
+    /// The other direction's first sequence number, which this direction must acknowledge. In the
+    /// request entry of a UDP flow that was moved at a pod link: that link's index.
     pub handshake: u32,
     pub kind: u8,
     /// 1 in the entry for the backend's packets.

@@ -45,8 +45,7 @@ impl Forwarding {
     pub const fn of_replies(self, side: u8) -> Self {
         match self {
             Self::Direct if side == side::EGRESS => Self::RedirectToIngress,
-            Self::RedirectToIngress => Self::Direct,
-            Self::Stack | Self::Direct | Self::Hairpin => self,
+            Self::Stack | Self::Direct | Self::Hairpin | Self::RedirectToIngress => self,
         }
     }
 }
@@ -65,12 +64,10 @@ mod tests {
 
     #[test]
     fn each_direction_of_a_flow_finds_the_other() {
-        for way in [Stack, Direct, Hairpin] {
-            for side in [INGRESS, EGRESS] {
-                let (back, other_side) = (way.of_replies(side), way.peer_side(side));
-                assert_eq!(back.peer_side(other_side), side, "{way:?} on side {side}");
-                assert_eq!(back.of_replies(other_side), way, "{way:?} on side {side}");
-            }
+        let anywhere = [Stack, Direct, Hairpin].map(|way| [(way, INGRESS), (way, EGRESS)]);
+        for &(way, side) in anywhere.as_flattened().iter().chain(&[(RedirectToIngress, EGRESS)]) {
+            let (back, other_side) = (way.of_replies(side), way.peer_side(side));
+            assert_eq!(back.peer_side(other_side), side, "{way:?} on side {side}");
         }
     }
 }

@@ -11,7 +11,6 @@
 mod address;
 pub mod checksum;
 mod compat;
-mod counter;
 pub mod digest;
 mod expiry;
 mod flow;
@@ -20,26 +19,30 @@ pub mod names;
 mod node;
 #[doc(hidden)]
 pub mod policy;
+mod prefix;
 mod presence;
+mod reason;
 mod service;
 mod socket;
 mod trace;
 
 pub use address::*;
-pub use compat::{HINT_COUNT, Hint, Hints, path};
-pub use counter::*;
+pub use compat::{Counter, HINT_COUNT, Hint, Hints, path};
 pub use expiry::*;
 pub use flow::*;
 #[doc(hidden)]
 pub use forwarding::*;
 pub use node::*;
+#[doc(hidden)]
+pub use prefix::*;
 pub use presence::*;
+pub use reason::*;
 pub use service::*;
 pub use socket::*;
 pub use trace::*;
 
 /// The version of the pinned maps' layout.
-pub const LAYOUT_VERSION: u32 = 1;
+pub const LAYOUT_VERSION: u32 = 2;
 
 /// Time in the maps is `CLOCK_MONOTONIC_COARSE` in ticks of 2^27 ns (134 ms).
 pub mod tick {

@@ -21,6 +21,9 @@ pub const RUNTIME: &str = "weir_runtime";
 pub const DEVICES: &str = "weir_devices";
 /// Hash of [`Address`](crate::Address) to [`LocalAddress`](crate::LocalAddress).
 pub const ADDRESSES: &str = "weir_addresses";
+/// Prefix trie of [`RangeKey`](crate::RangeKey) to a `Prefix`: local prefixes, subnets and IPsec
+/// policies.
+pub const PREFIXES: &str = "weir_prefixes";
 
 /// Hash of [`FlowKey`](crate::FlowKey) to [`Flow`](crate::Flow): confirmed flows.
 pub const FLOWS: &str = "weir_flows";
@@ -33,7 +36,7 @@ pub const AFFINITY: &str = "weir_affinity";
 /// LRU hash of [`SocketKey`](crate::SocketKey) to [`SocketPeer`](crate::SocketPeer).
 pub const SOCKETS: &str = "weir_sockets";
 
-/// Per-CPU array of `u64`, by [`Counter`](crate::Counter).
+/// Per-CPU array of `u64`, by [`Reason`](crate::Reason).
 pub const COUNTERS: &str = "weir_counters";
 /// Per-CPU array of [`Traffic`](crate::Traffic), by a frontend's `traffic_slot`.
 pub const TRAFFIC: &str = "weir_traffic";

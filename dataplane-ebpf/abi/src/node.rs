@@ -81,6 +81,28 @@ impl FamilyConfig {
     pub const fn set_stack_use(&mut self, stack_use: StackUse) {
         self.reserved[0] = stack_use as u8;
     }
+
+    /// Whether [`prefix_list::LOCAL`](crate::prefix_list::LOCAL) has an entry of this family.
+    #[inline]
+    pub const fn has_local_prefixes(&self) -> bool {
+        self.reserved[1] != 0
+    }
+
+    pub const fn set_has_local_prefixes(&mut self, has: bool) {
+        self.reserved[1] = has as u8;
+    }
+
+    /// The device of the default route; zero if there is none, or its index is over 24 bits.
+    #[inline]
+    pub const fn default_ifindex(&self) -> u32 {
+        u32::from_le_bytes([self.reserved[2], self.reserved[3], self.reserved[4], 0])
+    }
+
+    pub const fn set_default_ifindex(&mut self, ifindex: u32) {
+        let [a, b, c, high] = ifindex.to_le_bytes();
+        [self.reserved[2], self.reserved[3], self.reserved[4]] =
+            if high == 0 { [a, b, c] } else { [0; 3] };
+    }
 }
 
 /// Words that several writers change on their own, each atomically through a memory mapping.
@@ -97,7 +119,8 @@ pub struct Runtime {
     pub heartbeat: u32,
     /// The tick at which tracing stops by itself; zero when off.
     pub trace_until: u32,
-    /// 1 while new flows are left to kube-proxy; 2 once the agent is to let go of the node.
+    /// Not zero while new flows are left to kube-proxy: 1 to drain, 2 once the agent is to let go
+    /// of the node, and 3 while a first start attaches its hooks.
     pub draining: u32,
     /// The tick at which the maps were last known to match the cluster; zero for never.
     pub synced: u32,
@@ -145,6 +168,30 @@ pub struct Device {
     /// 1 if an interface detector counts what comes in here as a pod's.
     pub pod_traffic: u8,
     pub reserved: [u8; 6],
+}
+
+#[doc(hidden)]
+impl Device {
+    /// Whether its source depends on the next hop, by
+    /// [`prefix_list::subnets`](crate::prefix_list::subnets).
+    #[inline]
+    pub const fn has_several_subnets(&self) -> bool {
+        self.reserved[0] != 0
+    }
+
+    pub const fn set_has_several_subnets(&mut self, has: bool) {
+        self.reserved[0] = has as u8;
+    }
+
+    /// Whether it is a tunnel, whose outer packets pass the stack in any case.
+    #[inline]
+    pub const fn encapsulates(&self) -> bool {
+        self.reserved[1] != 0
+    }
+
+    pub const fn set_encapsulates(&mut self, encapsulates: bool) {
+        self.reserved[1] = encapsulates as u8;
+    }
 }
 
 /// An address that the kernel delivers locally. Loopback and link-local addresses have no entry.

@@ -41,7 +41,7 @@ pub struct TraceEvent {
     pub ifindex: u32,
     pub length: u32,
     pub hook: u8,
-    /// A [`Counter`](crate::Counter).
+    /// A [`Reason`](crate::Reason).
     pub outcome: u8,
     /// 1 if the packet opened its flow.
     pub new_flow: u8,

@@ -1,7 +1,7 @@
 //! Stores a new flow's two entries.
 
 use bytemuck::Zeroable;
-use weir_abi::{Counter, Flow, Forwarding, NextHop, flow_kind, side, state};
+use weir_abi::{Flow, Forwarding, NextHop, Reason, flow_kind, side, state};
 
 use super::{
     entry::Connection,
@@ -37,7 +37,7 @@ pub fn store(
     draft: &mut Draft,
     port: SourcePort,
     reply_ifindex: u32,
-) -> Result<(), Counter> {
+) -> Result<(), Reason> {
     draft_reply(packet, &connection.flow, draft, reply_ifindex);
     ports::allocate(hook, draft, port)?;
     ports::set_nat(&mut connection.flow, &packet.key, &draft.translated);
@@ -82,7 +82,7 @@ fn store_request(
     packet: &Packet,
     connection: &mut Connection,
     draft: &mut Draft,
-) -> Result<(), Counter> {
+) -> Result<(), Reason> {
     match table::insert(&packet.key, &connection.flow) {
         0 => {
             retire_old_masquerade(packet, draft);
@@ -92,7 +92,7 @@ fn store_request(
             table::remove_entry(&draft.reply_key);
             // Another CPU opened this flow a moment ago, as with a resolver's two queries.
             let adopted = error == ALREADY_EXISTS && connection.look_up_again(packet).is_some();
-            if adopted { Ok(()) } else { Err(Counter::FlowNotStored) }
+            if adopted { Ok(()) } else { Err(Reason::FlowNotStored) }
         }
     }
 }

@@ -18,7 +18,7 @@ pub struct Connection {
     pub digest: u64,
     pub now: u32,
     /// Whether the entry is in the confirmed table.
-    pub(super) confirmed: bool,
+    pub confirmed: bool,
     /// Whether this packet opened a Service's flow.
     pub opened: bool,
 }
@@ -37,7 +37,7 @@ impl Connection {
     }
 
     #[inline(never)]
-    pub(super) fn look_up_again<'run>(&mut self, packet: &Packet) -> Option<&'run mut Flow> {
+    pub fn look_up_again<'run>(&mut self, packet: &Packet) -> Option<&'run mut Flow> {
         self.copy_entry(packet).filter(|entry| self.is_whole_copy_of(entry))
     }
 

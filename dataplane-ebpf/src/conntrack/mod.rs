@@ -1,6 +1,7 @@
 //! The second stage, connection tracking: the flow tables, each flow's state, and source ports.
 
 pub mod create;
+pub mod demote;
 mod entry;
 pub mod foreign;
 pub mod null_binding;

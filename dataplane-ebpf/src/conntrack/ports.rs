@@ -1,6 +1,6 @@
 //! SNAT port allocation. Storing a flow's reply entry is what takes the port.
 
-use weir_abi::{Counter, Flow, FlowKey, device_role, protocol, side, state as states, tick};
+use weir_abi::{Flow, FlowKey, Reason, device_role, protocol, side, state as states, tick};
 
 use super::{foreign, presence, state, table};
 use crate::{
@@ -46,20 +46,20 @@ struct Search<'a> {
 
 /// Sets the draft's source port, and stores its reply entry.
 #[inline(always)]
-pub(super) fn allocate(hook: &Hook, draft: &mut Draft, port: SourcePort) -> Result<(), Counter> {
+pub(super) fn allocate(hook: &Hook, draft: &mut Draft, port: SourcePort) -> Result<(), Reason> {
     if port != SourcePort::Any {
         let free = port == SourcePort::Own || !is_in_foreign_use(hook, draft);
         if free && try_port(draft, ATTEMPTS_ON_FREE) {
             return Ok(());
         }
         if port == SourcePort::Own {
-            return Err(Counter::FlowNotStored);
+            return Err(Reason::FlowNotStored);
         }
-        report::count(Counter::FlowRenumbered);
+        report::count(Reason::FlowRenumbered);
     }
     draft.translated.source_port = 0;
     sys::repeat(ATTEMPTS, &mut Search { hook, draft }, try_random_port);
-    if draft.translated.source_port == 0 { Err(Counter::PortsExhausted) } else { Ok(()) }
+    if draft.translated.source_port == 0 { Err(Reason::PortsExhausted) } else { Ok(()) }
 }
 
 extern "C" fn try_random_port(attempt: u32, search: &mut Search) -> Step {

@@ -1,12 +1,12 @@
 //! What a packet changes in its flow's stored entries.
 
-use weir_abi::{Counter, Flow, Forwarding, flow_kind, protocol, state as states};
+use weir_abi::{Flow, Forwarding, Reason, flow_kind, protocol, state as states};
 
 use super::{entry::Connection, state, table};
 use crate::{
     maps::{CONFIG, Only, RUNTIME},
     packet::{Packet, tcp_flags},
-    report,
+    report, sys,
 };
 
 /// How many UDP flows a tick are confirmed on their first reply. Any more, as in a flood or on a
@@ -38,6 +38,8 @@ pub fn is_reusable(packet: &Packet, flow: &Flow) -> bool {
 #[inline(always)]
 pub fn refresh(entry: &mut Flow, connection: &Connection, generation: u32) {
     entry.next_hop = connection.flow.next_hop;
+    // The fast paths take a fresh entry's next hop on trust, so that is written first.
+    sys::barrier();
     (entry.seen, entry.generation) = (connection.now, generation);
 }
 
@@ -71,7 +73,7 @@ pub fn advance(
     let deserves = matches!(after, states::ESTABLISHED | states::HALF_CLOSED)
         || udp && after == states::REPLIED && may_confirm_early(connection.now);
     if deserves && !table::confirm(&packet.key, entry, peer) {
-        report::count(Counter::FlowTableFull);
+        report::count(Reason::FlowTableFull);
     }
 }
 

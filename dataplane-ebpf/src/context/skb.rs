@@ -12,18 +12,14 @@ use aya_ebpf::{
         bpf_adj_room_mode::BPF_ADJ_ROOM_MAC,
     },
     helpers::generated as helpers,
-    programs::TcContext,
 };
 use bytemuck::Pod;
-use weir_abi::{FlowKey, device_role, family};
+use weir_abi::{Device, FlowKey, device_role, family};
 
 use super::socket::FullSocket;
 use crate::{
     maps::{DEVICES, Lookup},
-    packet::{
-        ETHERNET_LENGTH,
-        frame::{Context, Frame},
-    },
+    packet::frame::{Context, Frame},
     sys,
 };
 
@@ -32,6 +28,9 @@ const PACKET_MULTICAST: u32 = 2;
 const PACKET_OTHERHOST: u32 = 3;
 const VLAN_ID: u32 = 0xfff;
 const TCP_LISTEN: u32 = 10;
+/// Where an Ethernet header has its addresses.
+const DESTINATION: usize = 0;
+const SOURCE: usize = 6;
 
 /// Tells the next of weir's hooks that a packet is already translated. It rides in `tc_index`: the
 /// firewall mark belongs to the CNI, and a bridge clears the control buffer.
@@ -72,10 +71,12 @@ macro_rules! call {
 }
 
 impl<'a> Skb<'a> {
+    /// # Safety
+    /// `skb` is the running program's context.
     #[inline(always)]
-    pub fn new(context: &'a TcContext) -> Self {
+    pub unsafe fn from_raw(skb: *mut __sk_buff) -> Self {
         // SAFETY: the context is valid while the program runs.
-        Self(unsafe { &*context.skb.skb.cast() })
+        Self(unsafe { &*skb.cast() })
     }
 
     #[inline(always)]
@@ -126,13 +127,44 @@ impl<'a> Skb<'a> {
     #[inline(never)]
     fn is_for_this_port(self) -> bool {
         DEVICES.find(&self.ifindex()).is_some_and(|device| {
-            let [a, b, c, d, rest @ ..] = device.link_address;
-            device.role == device_role::POD_LINK
-                || self.header::<ETHERNET_LENGTH>(0).is_some_and(|ethernet| {
-                    ethernet.get::<u32, 0>() == u32::from_ne_bytes([a, b, c, d])
-                        && ethernet.get::<u16, 4>() == u16::from_ne_bytes(rest)
-                })
+            device.role == device_role::POD_LINK || self.names_device(DESTINATION, device)
         })
+    }
+
+    /// Whether a pod bridge only passes this frame on, to another host on it.
+    #[inline(never)]
+    pub(super) fn is_bridged_past(self) -> bool {
+        field!(self, pkt_type) == PACKET_OTHERHOST
+            && DEVICES
+                .find(&self.ifindex())
+                .is_some_and(|device| !self.names_device(DESTINATION, device))
+    }
+
+    /// Whether the frame is a macvlan's or a bridged guest's, which only leaves by this device.
+    #[inline(never)]
+    pub(super) fn is_from_guest(self) -> bool {
+        DEVICES.find(&self.ifindex()).is_some_and(|device| !self.names_device(SOURCE, device))
+    }
+
+    /// Whether the link address at `offset` is the one that the node has on `device`.
+    #[inline(always)]
+    fn names_device(self, offset: usize, device: &Device) -> bool {
+        let [a, b, c, d, rest @ ..] = device.link_address;
+        self.header::<6>(offset).is_some_and(|address| {
+            address.get::<u32, 0>() == u32::from_ne_bytes([a, b, c, d])
+                && address.get::<u16, 4>() == u16::from_ne_bytes(rest)
+        })
+    }
+
+    /// The firewall mark.
+    #[inline(always)]
+    pub fn mark(self) -> u32 {
+        field!(self, mark)
+    }
+
+    #[inline(always)]
+    pub fn has_socket(self) -> bool {
+        !field!(self, __bindgen_anon_2.sk).is_null()
     }
 
     #[inline(always)]

@@ -33,10 +33,63 @@ fn read_address(words: &[u32; 4]) -> Address {
 }
 
 impl<'a, const FAMILY: u8> SocketCall<'a, FAMILY> {
+    /// One of `IPPROTO_*`, which go beyond a byte.
     #[inline(always)]
-    pub fn protocol(self) -> u8 {
+    pub fn protocol(self) -> u32 {
         // SAFETY: the context is valid while the program runs.
-        unsafe { read_volatile(&raw const (*self.0.sock_addr).protocol) as u8 }
+        unsafe { read_volatile(&raw const (*self.0.sock_addr).protocol) }
+    }
+
+    /// The source that a `sendmsg` names, or else that its socket is bound to. No other hook has it.
+    #[inline(always)]
+    pub fn message_source(self) -> Option<Address> {
+        // SAFETY: the context is valid, and has the address field of its family.
+        unsafe {
+            let context = &*self.0.sock_addr;
+            if FAMILY == family::IPV4 {
+                let word = read_volatile(&raw const context.msg_src_ip4);
+                (word != 0).then_some(Address::from_ipv4_word(word))
+            } else {
+                Some(read_address(&context.msg_src_ip6)).filter(|source| *source != Address::ANY)
+            }
+        }
+    }
+
+    /// Calls `visit` with the TCP socket that carries this MPTCP socket's first subflow.
+    #[inline(always)]
+    pub fn with_subflow(self, visit: impl FnOnce(FullSocket)) {
+        const THIS_NETNS: u64 = u64::MAX;
+        let ((peer, port), own) = (self.peer(), self.socket());
+        let family = if peer.is_ipv4() { family::IPV4 } else { family::IPV6 };
+        let Some(bound) = own.bound_address(family) else { return };
+        let (from, to) = (peer.words(), bound.words());
+        let ports = must_cast([port.to_be(), own.bound_port().to_be()]);
+        let mut tuple = [from[0], from[1], from[2], from[3], to[0], to[1], to[2], to[3], ports];
+        let look_up = |tuple: *mut u32, size| {
+            // SAFETY: `tuple` has `size` bytes, laid out as a `bpf_sock_tuple`.
+            unsafe {
+                helpers::bpf_sk_lookup_tcp(
+                    self.0.sock_addr.cast(),
+                    tuple.cast(),
+                    size,
+                    THIS_NETNS,
+                    0,
+                )
+            }
+        };
+        let found = if family == family::IPV4 {
+            (tuple[0], tuple[1], tuple[2]) = (from[3], to[3], ports);
+            look_up(tuple.as_mut_ptr(), 12)
+        } else {
+            look_up(tuple.as_mut_ptr(), 36)
+        };
+        // SAFETY: the helper gives null or a full socket, which is ours until it is released.
+        unsafe {
+            if let Some(subflow) = FullSocket::new(found) {
+                visit(subflow);
+                helpers::bpf_sk_release(found.cast());
+            }
+        }
     }
 
     /// The address that the call names, or is about to return.
@@ -111,6 +164,12 @@ impl FullSocket<'_> {
         } else {
             Some(read_address(&socket.src_ip6)).filter(|bound| *bound != Address::ANY)
         }
+    }
+
+    #[inline(always)]
+    fn bound_port(self) -> u16 {
+        // SAFETY: the socket is valid.
+        unsafe { read_volatile(&raw const (*self.0.get()).src_port) as u16 }
     }
 
     #[inline(always)]

@@ -3,7 +3,10 @@
 use weir_abi::{protocol, side};
 
 use super::skb::Skb;
-use crate::packet::{Packet, TCP_LENGTH, UDP_LENGTH, frame::Frame};
+use crate::{
+    packet::{Packet, TCP_LENGTH, UDP_LENGTH, frame::Frame},
+    sys::LOOPBACK,
+};
 
 /// Lives on the stack, in whole words, where the verifier sees that the side and the offset are
 /// constant and leaves out the other side's code.
@@ -33,6 +36,19 @@ impl<'a> Hook<'a> {
     #[inline(always)]
     pub fn is_for_another_device(&self) -> bool {
         self.at_ingress() && self.skb.is_for_another_device()
+    }
+
+    /// Whether the frame is between two other hosts, and the node does not route it.
+    #[inline(always)]
+    pub fn is_only_bridged(&self) -> bool {
+        self.network != 0
+            && if self.at_ingress() { self.skb.is_bridged_past() } else { self.skb.is_from_guest() }
+    }
+
+    /// Only its egress has a hook.
+    #[inline(always)]
+    pub fn is_loopback(&self) -> bool {
+        !self.at_ingress() && self.skb.ifindex() == LOOPBACK
     }
 
     #[inline(always)]

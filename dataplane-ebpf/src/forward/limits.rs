@@ -1,6 +1,6 @@
 //! What a router checks before it forwards: the hop limit and the MTU.
 
-use weir_abi::{Counter, Flow, Forwarding, NextHop, family, protocol};
+use weir_abi::{Flow, Forwarding, NextHop, Reason, family, protocol};
 
 use crate::{
     context::Hook,
@@ -10,18 +10,18 @@ use crate::{
 
 /// How many hops (0 or 1) to take off the packet, or why it cannot go on.
 #[inline(always)]
-pub fn check(hook: &Hook, packet: &Packet, flow: &Flow) -> Result<u8, Counter> {
+pub fn check(hook: &Hook, packet: &Packet, flow: &Flow) -> Result<u8, Reason> {
     match flow.forwarding() {
         Forwarding::Stack | Forwarding::Hairpin | Forwarding::RedirectToIngress => Ok(0),
         Forwarding::Direct => {
             // The node's own packets make their first hop here.
             let hops = u8::from(hook.at_ingress());
             if hops != 0 && !has_hops_left(hook.skb, hook.network, packet.key.family) {
-                Err(Counter::TtlExceeded)
+                Err(Reason::TtlExceeded)
             } else if fits(hook, packet, &flow.next_hop) {
                 Ok(hops)
             } else {
-                Err(Counter::TooBig)
+                Err(Reason::TooBig)
             }
         }
     }

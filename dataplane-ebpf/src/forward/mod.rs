@@ -5,38 +5,43 @@ pub mod link;
 pub mod plan;
 pub mod reject;
 pub mod route;
+pub mod source;
 
-use weir_abi::{Counter, Flow, Forwarding};
+use weir_abi::{Flow, Forwarding, Reason};
 
 use self::route::Route;
 use crate::{
     context::{Bypass, Hook},
+    maps::{DEVICES, Lookup},
     packet::Packet,
 };
 
 /// Sends a translated packet on, and returns what to count.
 #[inline(always)]
-pub fn send(hook: &Hook, packet: &Packet, flow: &mut Flow, route: &mut Route) -> Counter {
-    let sent = match flow.forwarding() {
-        Forwarding::Stack if hook.at_ingress() => return Counter::Stack,
+pub fn send(hook: &Hook, packet: &Packet, flow: &mut Flow, route: &mut Route) -> Reason {
+    match flow.forwarding() {
+        Forwarding::Stack if hook.at_ingress() => Reason::Stack,
         Forwarding::Stack if !must_leave_elsewhere(hook, packet, flow, route) => {
             hook.skb.set_bypass(Bypass::Egress);
-            return Counter::Stack;
+            Reason::Stack
         }
-        Forwarding::Stack | Forwarding::Direct => link::to_next_hop(hook, &flow.next_hop, route),
+        Forwarding::Stack | Forwarding::Direct => {
+            link::to_next_hop(hook, &flow.next_hop, route, packet.opens())
+        }
         Forwarding::Hairpin => link::hairpin(hook),
         Forwarding::RedirectToIngress => link::to_ingress(hook, &flow.next_hop),
-    };
-    if sent { Counter::Redirected } else { Counter::RewriteFailed }
+    }
 }
 
 /// A reply was routed with its backend's address. Where a CNI routes by source, the frontend's
-/// address may belong on another device.
+/// address may belong on another device. A mark or a tunnel shows that the kernel had other reasons.
 #[inline(always)]
 fn must_leave_elsewhere(hook: &Hook, packet: &Packet, flow: &mut Flow, route: &mut Route) -> bool {
     let (arrival, here) = (flow.next_hop.ifindex, hook.skb.ifindex());
     arrival != 0
         && arrival != here
+        && hook.skb.mark() == 0
+        && DEVICES.find(&here).is_some_and(|device| !device.encapsulates())
         && route.towards_destination(hook, packet, flow)
         && flow.next_hop.ifindex != here
         && limits::fits(hook, packet, &flow.next_hop)

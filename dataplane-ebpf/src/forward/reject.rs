@@ -2,7 +2,7 @@
 
 use aya_ebpf::{btf_maps::PerCpuArray, helpers::generated::bpf_csum_diff, macros::btf_map};
 use bytemuck::{Pod, Zeroable};
-use weir_abi::{Counter, FlowKey, checksum, family, protocol};
+use weir_abi::{FlowKey, Reason, checksum, family, protocol};
 
 use super::link;
 use crate::{
@@ -32,38 +32,44 @@ struct Allowance {
     used: u32,
 }
 
-/// True if the packet has become a reject and is on its way back. `mtu` is the one that it
-/// exceeds, if that is the reason.
+/// Turns the packet into a reject if `reason` calls for one, and returns how that goes back. `mtu` is
+/// the one that the packet exceeds, if that is the reason.
 #[inline(never)]
-pub fn send(hook: &Hook, packet: &Packet, reason: Counter, mtu: u32, quote: &mut Quote) -> bool {
+pub fn send(
+    hook: &Hook,
+    packet: &Packet,
+    reason: Reason,
+    mtu: u32,
+    quote: &mut Quote,
+) -> Option<Reason> {
     let ipv4 = packet.key.family == family::IPV4;
     let pick = |v4: [u8; 2], v6: [u8; 2]| if ipv4 { v4 } else { v6 };
     // ICMP's type and code.
     let error = match reason {
-        Counter::UnknownFlow if RUNTIME.only().holding != 0 => return false,
-        Counter::NoEndpoints | Counter::UnknownPort | Counter::UnknownFlow => pick([3, 3], [1, 4]),
-        Counter::TooBig => pick([3, 4], [2, 0]),
-        Counter::TtlExceeded => pick([11, 0], [3, 0]),
-        _ => return false,
+        Reason::UnknownFlow if RUNTIME.only().holding != 0 => return None,
+        Reason::NoEndpoints | Reason::UnknownPort | Reason::UnknownFlow => pick([3, 3], [1, 4]),
+        Reason::TooBig => pick([3, 4], [2, 0]),
+        Reason::TtlExceeded => pick([11, 0], [3, 0]),
+        _ => return None,
     };
     if !packet.has_transport_header() || packet.flags & tcp_flags::RST != 0 {
-        return false;
+        return None;
     }
     if !is_within_rate() {
-        report::count(Counter::AnswerSuppressed);
-        return false;
+        report::count(Reason::AnswerSuppressed);
+        return None;
     }
     // A `CHECKSUM_PARTIAL` checksum is tied to its place, so the header must not move.
     let plain =
         hook.network + packet::ip_header_length(packet.key.family) == packet.transport.into();
-    let refusal = !matches!(reason, Counter::TooBig | Counter::TtlExceeded);
+    let refusal = !matches!(reason, Reason::TooBig | Reason::TtlExceeded);
     let built = if refusal && plain && packet.key.protocol == protocol::TCP {
         become_reset(hook, packet)
     } else {
-        let mtu = if reason == Counter::TooBig { mtu } else { 0 };
+        let mtu = if reason == Reason::TooBig { mtu } else { 0 };
         become_error(hook, packet, u16::from_ne_bytes(error), mtu, quote)
     };
-    built && link::hairpin(hook)
+    built.then(|| link::hairpin(hook))
 }
 
 #[inline(always)]

@@ -5,19 +5,20 @@ use aya_ebpf::{
     helpers::generated as helpers,
 };
 use bytemuck::{Pod, Zeroable};
-use weir_abi::{Address, Flow, Forwarding, family, reach};
+use weir_abi::{Address, Flow, Forwarding, NextHop, family, reach};
 
 use crate::{
     context::Hook,
     maps::{DEVICES, Lookup},
-    packet::{Packet, frame::Context},
-    sys::Gateway,
+    packet::{
+        Packet,
+        frame::{Context, Frame},
+    },
+    sys::{Gateway, LOOPBACK},
 };
 
 const AF_INET: u8 = 2;
 const AF_INET6: u8 = 10;
-/// Routing rules see the node's own packets as coming in here.
-const LOOPBACK: u32 = 1;
 
 /// `struct bpf_fib_lookup` without its unions.
 #[repr(C)]
@@ -66,7 +67,9 @@ impl Route {
         match flow.forwarding() {
             Forwarding::Stack | Forwarding::Hairpin => true,
             Forwarding::Direct => self.towards_destination(hook, packet, flow),
-            Forwarding::RedirectToIngress => self.look_up(hook, packet, flow, true),
+            Forwarding::RedirectToIngress => {
+                self.look_up(hook, packet, flow, true) || keep_device(&mut flow.next_hop)
+            }
         }
     }
 
@@ -79,6 +82,28 @@ impl Route {
         flow: &mut Flow,
     ) -> bool {
         self.look_up(hook, packet, flow, false)
+    }
+
+    /// The address of the flow's next hop, if that is on the device `ifindex`.
+    #[inline(always)]
+    pub(super) fn neighbour_towards(
+        &mut self,
+        hook: &Hook,
+        packet: &Packet,
+        flow: &mut Flow,
+        ifindex: u32,
+    ) -> Option<Address> {
+        if !self.found {
+            // The flow goes on through the stack, and has no next hop of its own.
+            self.towards_destination(hook, packet, flow);
+            flow.next_hop = NextHop::zeroed();
+        }
+        let [family, words @ ..] = self.gateway(ifindex)?;
+        Some(if family == AF_INET.into() {
+            Address::from_ipv4_word(words[0])
+        } else {
+            bytemuck::must_cast(words)
+        })
     }
 
     /// The neighbour that the lookup found, if that was on the device `ifindex`.
@@ -97,16 +122,23 @@ impl Route {
     /// Looks up the translated packet, or if `backwards`, the way to its source.
     #[inline(never)]
     fn look_up(&mut self, hook: &Hook, packet: &Packet, flow: &mut Flow, backwards: bool) -> bool {
-        let arrival = if hook.at_ingress() && !backwards { hook.skb.ifindex() } else { LOOPBACK };
-        let (key, Flow { to, next_hop: hop, .. }) = (&packet.key, flow);
-        let (source, destination) =
-            if backwards { (&to.destination, &to.source) } else { (&to.source, &to.destination) };
+        let forwards_from_device = hook.at_ingress() && !backwards;
+        // Routing rules see the node's own packets as coming in on loopback.
+        let arrival = if forwards_from_device { hook.skb.ifindex() } else { LOOPBACK };
+        let (key, Flow { to, next_hop: hop, reply, .. }) = (&packet.key, flow);
+        // As in the stack, a request is routed before it gets its source. That depends on the route,
+        // and must not then change which of several equal paths the flow takes.
+        let (source, source_port, destination) = match (backwards, *reply) {
+            (true, _) => (&to.destination, to.destination_port, &to.source),
+            (false, 0) => (&key.source, key.source_port, &to.destination),
+            (false, _) => (&to.source, to.source_port, &to.destination),
+        };
         let lookup = &mut self.lookup;
         *lookup = FibLookup::zeroed();
         lookup.family = if key.family == family::IPV4 { AF_INET } else { AF_INET6 };
         lookup.protocol = key.protocol;
         (lookup.source_port, lookup.destination_port) =
-            (to.source_port.to_be(), to.destination_port.to_be());
+            (source_port.to_be(), to.destination_port.to_be());
         // Any length makes the kernel report the MTU.
         (lookup.mtu, lookup.ifindex) = (1, arrival);
         lookup.source = route_form(source, key.family);
@@ -137,7 +169,18 @@ impl Route {
             (_, true, 0) => reach::TC,
             (_, true, _) => reach::XDP,
         };
+        if forwards_from_device && let Some(frame) = hook.skb.header::<6>(0) {
+            hop.set_arrival_suffix(frame.get::<u16, 4>());
+        }
         self.found = true;
         true
     }
+}
+
+/// With no route to go by, a reply enters by the device that its request was leaving by.
+#[inline(never)]
+fn keep_device(hop: &mut NextHop) -> bool {
+    let Some(device) = DEVICES.find(&hop.ifindex) else { return false };
+    (hop.destination_link_address, hop.reach) = (device.link_address, reach::TC);
+    true
 }

@@ -7,7 +7,7 @@ use aya_ebpf::{
     programs::XdpContext,
 };
 use weir_abi::{
-    Counter, Flow, FlowKey, Forwarding, NextHop, Rewrite, family, hook, protocol, reach, side,
+    Flow, FlowKey, Forwarding, NextHop, Reason, Rewrite, family, hook, protocol, reach, side,
 };
 
 use crate::{
@@ -50,6 +50,8 @@ fn forward(frame: &XdpContext, family: u8) -> Option<u32> {
         Forwarding::Stack | Forwarding::Hairpin | Forwarding::RedirectToIngress => false,
     };
     let can_finish = has_a_way
+        // Another host's frame, on a bridge or a promiscuous link, is for tc to judge.
+        && bytes.header::<6>(0)?.get::<u16, 4>() == hop.arrival_suffix()
         && state::is_steady(flow, &packet)
         && state::is_fresh(flow, RUNTIME.only().generation, clock::now())
         && length <= hop.mtu
@@ -64,7 +66,7 @@ fn forward(frame: &XdpContext, family: u8) -> Option<u32> {
         return Some(XDP_ABORTED);
     }
 
-    report::count(Counter::Xdp);
+    report::count(Reason::Xdp);
     report::count_packet(flow.traffic_slot, length);
     let ifindex = frame.ingress_ifindex() as u32;
     if report::is_tracing() {
@@ -94,7 +96,7 @@ fn trace(key: &FlowKey, flow: &Flow, ifindex: u32, length: u32) {
         ifindex,
         length,
         hook: hook::XDP,
-        outcome: Counter::Xdp,
+        outcome: Reason::Xdp,
         new_flow: false,
         reply: flow.reply != 0,
     };

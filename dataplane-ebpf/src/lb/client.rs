@@ -1,16 +1,16 @@
 //! Tells pods and the node from other clients.
 
 use bytemuck::must_cast;
-use weir_abi::{Address, FlowKey, detector, family, policy::Client};
+use weir_abi::{Address, FlowKey, detector, policy::Client};
 
 use crate::{
     context::Hook,
-    maps::{ADDRESSES, CONFIG, DEVICES, Lookup, Only},
+    maps::{self, DEVICES, Lookup},
 };
 
 #[inline(never)]
 pub fn of_packet(hook: &Hook, tuple: &FlowKey) -> Client {
-    let settings = &CONFIG.only().families[family::index(tuple.family)];
+    let settings = maps::family_config(tuple.family);
     let from_pod = match settings.detector {
         detector::CIDR => {
             let ([a, b], [c, d]) = (tuple.source.halves(), settings.pod_mask.halves());
@@ -23,16 +23,25 @@ pub fn of_packet(hook: &Hook, tuple: &FlowKey) -> Client {
     };
     if from_pod {
         Client::Pod
-    } else if !hook.at_ingress() && ADDRESSES.find(&tuple.source).is_some() {
+    } else if !hook.at_ingress()
+        && (hook.is_loopback() || maps::local_address(&tuple.source, tuple.family).is_some())
+    {
         Client::Node
     } else {
         Client::Outside
     }
 }
 
+/// Whether the client may be a pod, for all that the node can tell.
+#[inline(always)]
+pub fn may_be_pod(hook: &Hook, tuple: &FlowKey) -> bool {
+    maps::family_config(tuple.family).detector == detector::NONE
+        || of_packet(hook, tuple) == Client::Pod
+}
+
 /// For a socket outside the node's own network namespace.
 #[inline(always)]
 pub fn of_pod_socket(family: u8) -> Client {
-    let detected = CONFIG.only().families[family::index(family)].detector != detector::NONE;
+    let detected = maps::family_config(family).detector != detector::NONE;
     if detected { Client::Pod } else { Client::Outside }
 }

@@ -1,11 +1,11 @@
 //! Finds the frontend at an address and port.
 
 use bytemuck::must_cast_ref;
-use weir_abi::{Address, Counter, FlowKey, Frontend, FrontendKey, RangeKey, frontend_kind};
+use weir_abi::{Address, FlowKey, Frontend, FrontendKey, RangeKey, Reason, family, frontend_kind};
 
 use crate::{
-    maps::{self, ADDRESSES, FRONTENDS, Lookup},
-    sys,
+    maps::{self, FRONTENDS, Lookup},
+    packet, sys,
 };
 
 /// Fills in the frontend that `tuple` is addressed to.
@@ -20,52 +20,56 @@ pub fn find_source(tuple: &FlowKey, frontend: &mut Frontend) -> bool {
     find_at(&tuple.source, tuple.source_port, tuple, frontend)
 }
 
-/// Fills in the NodePort with the number of `tuple`'s destination port, whatever the address.
-#[inline(never)]
-pub fn find_node_port(tuple: &FlowKey, frontend: &mut Frontend) -> bool {
-    let key = FrontendKey::new(Address::ANY, tuple.destination_port, tuple.protocol, tuple.family);
-    load(&key, frontend)
-}
-
 #[inline(never)]
 pub(super) fn reload(frontend: &mut Frontend) -> bool {
     let key = frontend.key;
     load(&key, frontend)
 }
 
-/// The address's own frontend, or else the NodePort of a local address.
+/// Fills in the frontend at an address and port, of `tuple`'s protocol and family: the address's own,
+/// or else the NodePort of a local address.
 #[inline(never)]
-fn find_at(address: &Address, port: u16, tuple: &FlowKey, frontend: &mut Frontend) -> bool {
-    let port_use = maps::port_use(port);
-    let mut key = FrontendKey::new(*address, port, tuple.protocol, tuple.family);
+pub fn find_at(address: &Address, port: u16, tuple: &FlowKey, frontend: &mut Frontend) -> bool {
+    let (port_use, family) = (maps::port_use(port), tuple.family);
+    let mut key = FrontendKey::new(*address, port, tuple.protocol, family);
     // The unspecified address would be taken for a NodePort's key.
     if port_use.frontend != 0 && key.address != Address::ANY && load(&key, frontend) {
         // NodeLocal DNSCache takes over a ClusterIP by putting it on a device.
-        return frontend.kind != frontend_kind::CLUSTER_IP || !is_owned(&key.address);
+        return frontend.kind != frontend_kind::CLUSTER_IP || !is_owned(&key.address, family);
     }
     let has_node_ports = port_use.node_port != 0
-        && ADDRESSES.find(&key.address).is_some_and(|local| local.node_ports != 0);
+        && if means_loopback(&key.address, family) {
+            maps::family_config(family).loopback_node_ports != 0
+        } else {
+            maps::local_address(&key.address, family).is_some_and(|local| local.node_ports != 0)
+        };
     key.address = Address::ANY;
     has_node_ports && load(&key, frontend)
 }
 
+/// A socket reaches loopback by IPv4's unspecified address too.
+#[inline(always)]
+pub fn means_loopback(address: &Address, family: u8) -> bool {
+    packet::is_loopback(address, family) || family == family::IPV4 && address.words()[3] == 0
+}
+
 /// Why a new flow to an address of the Service range, but to no frontend, is turned away.
 #[inline(never)]
-pub fn guard_service_ranges(tuple: &FlowKey) -> Option<Counter> {
+pub fn guard_service_ranges(tuple: &FlowKey) -> Option<Reason> {
     let FlowKey { destination, family, .. } = *tuple;
     let reason = if FRONTENDS.find(&FrontendKey::new(destination, 0, 0, family)).is_some() {
-        Counter::UnknownPort
+        Reason::UnknownPort
     } else if maps::in_ranges(RangeKey::SERVICE_RANGES, destination, family) {
-        Counter::UnallocatedAddress
+        Reason::UnallocatedAddress
     } else {
         return None;
     };
-    (!is_owned(&tuple.destination)).then_some(reason)
+    (!is_owned(&tuple.destination, family)).then_some(reason)
 }
 
 #[inline(always)]
-fn is_owned(address: &Address) -> bool {
-    ADDRESSES.find(address).is_some_and(|local| local.owned != 0)
+fn is_owned(address: &Address, family: u8) -> bool {
+    maps::local_address(address, family).is_some_and(|local| local.owned != 0)
 }
 
 /// Copies a frontend, and again if its element was reused during the copy.
@@ -74,6 +78,7 @@ fn load(key: &FrontendKey, frontend: &mut Frontend) -> bool {
     for _ in 0..3 {
         let Some(stored) = FRONTENDS.find(key) else { return false };
         sys::copy(frontend, stored);
+        sys::barrier();
         if same_key(&frontend.key, key) && same_key(&stored.key, key) {
             return true;
         }
@@ -85,6 +90,6 @@ fn load(key: &FrontendKey, frontend: &mut Frontend) -> bool {
 #[inline(always)]
 fn same_key(seen: &FrontendKey, wanted: &FrontendKey) -> bool {
     let (seen, wanted): (&[u64; 3], &[u64; 3]) = (must_cast_ref(seen), must_cast_ref(wanted));
-    let differs = |word: usize| sys::reread(&seen[word]) ^ wanted[word];
+    let differs = |word: usize| sys::read_once(&seen[word]) ^ wanted[word];
     differs(0) | differs(1) | differs(2) == 0
 }

@@ -7,7 +7,7 @@ pub mod client;
 pub mod frontend;
 
 use weir_abi::{
-    Address, Backend, BackendKey, Counter, FlowKey, Frontend, Member, MemberKey,
+    Address, Backend, BackendKey, FlowKey, Frontend, Member, MemberKey, Reason,
     policy::{Client, TrafficPolicy},
 };
 
@@ -22,10 +22,10 @@ pub struct Selection {
 
 /// Chooses one of the frontend's backends for the flow `tuple`.
 #[inline(always)]
-pub fn select(tuple: &FlowKey, client: Client, selection: &mut Selection) -> Result<(), Counter> {
+pub fn select(tuple: &FlowKey, client: Client, selection: &mut Selection) -> Result<(), Reason> {
     let Selection { frontend, backend } = selection;
     if frontend.source_ranges != 0 && !is_admitted(tuple, frontend) {
-        return Err(Counter::SourceRange);
+        return Err(Reason::SourceRange);
     }
     if frontend.affinity_timeout != 0
         && affinity::recall(tuple, frontend, backend)
@@ -35,7 +35,7 @@ pub fn select(tuple: &FlowKey, client: Client, selection: &mut Selection) -> Res
         return Ok(());
     }
     let mut picked = pick(frontend, client, backend);
-    if picked == Err(Counter::BackendMissing) {
+    if picked == Err(Reason::BackendMissing) {
         // The set was freed after the frontend was read.
         frontend::reload(frontend);
         picked = pick(frontend, client, backend);
@@ -79,18 +79,18 @@ fn is_eligible(frontend: &Frontend, client: Client, backend: &Backend) -> bool {
 }
 
 #[inline(never)]
-fn pick(frontend: &Frontend, client: Client, backend: &mut Backend) -> Result<(), Counter> {
+fn pick(frontend: &Frontend, client: Client, backend: &mut Backend) -> Result<(), Reason> {
     let (set, count) = if TrafficPolicy::of(frontend).uses_local_set(client) {
         (frontend.local_set, frontend.local_count)
     } else {
         (frontend.cluster_set, frontend.cluster_count)
     };
     match (count, frontend.has_endpoints) {
-        (0, 0) => return Err(Counter::NoEndpoints),
-        (0, _) => return Err(Counter::NoLocalEndpoints),
+        (0, 0) => return Err(Reason::NoEndpoints),
+        (0, _) => return Err(Reason::NoLocalEndpoints),
         _ => {}
     }
     let key = BackendKey { set, slot: algorithm::random(count), reserved: 0 };
-    *backend = *BACKENDS.find(&key).ok_or(Counter::BackendMissing)?;
+    *backend = *BACKENDS.find(&key).ok_or(Reason::BackendMissing)?;
     Ok(())
 }

@@ -5,7 +5,7 @@ mod icmp;
 mod sctp;
 pub mod skb;
 
-use weir_abi::{Counter, Rewrite, protocol};
+use weir_abi::{Reason, Rewrite, protocol};
 
 use crate::{
     context::Hook,
@@ -21,7 +21,7 @@ pub fn translate(
     layers: &Layers,
     to: &mut Rewrite,
     hops: u8,
-) -> Result<(), Counter> {
+) -> Result<(), Reason> {
     let (buffer, mut owed) = (hook.skb, 0);
     match packet.shape {
         shape::ICMP_ERROR => {
@@ -38,4 +38,4 @@ pub fn translate(
     skb::addresses(buffer, buffer, hook.network, packet.key.family, to, hops, owed).ok_or(FAILED)
 }
 
-const FAILED: Counter = Counter::RewriteFailed;
+const FAILED: Reason = Reason::RewriteFailed;

@@ -1,6 +1,6 @@
 //! Rewrites SCTP's ports, and its CRC.
 
-use weir_abi::{Counter, Rewrite};
+use weir_abi::{Reason, Rewrite};
 
 use crate::{
     context::Skb,
@@ -65,7 +65,7 @@ fn end_of_cut_chunk(skb: Skb, packet: &Packet) -> u32 {
 /// Writes the ports. A CRC is linear, so it changes by the CRC of the flipped bits followed by
 /// as many zeroes as the packet has further bytes.
 #[inline(never)]
-pub fn rewrite_ports(skb: Skb, packet: &Packet, to: &Rewrite) -> Result<(), Counter> {
+pub fn rewrite_ports(skb: Skb, packet: &Packet, to: &Rewrite) -> Result<(), Reason> {
     let word = |source: u16, destination: u16| -> u32 {
         bytemuck::must_cast([source.to_be(), destination.to_be()])
     };
@@ -77,10 +77,10 @@ pub fn rewrite_ports(skb: Skb, packet: &Packet, to: &Rewrite) -> Result<(), Coun
     let start = u32::from(packet.transport);
     let end = if packet.shape == shape::WHOLE { packet.end } else { end_of_cut_chunk(skb, packet) };
     if end == 0 {
-        return Err(Counter::FragmentedSctp);
+        return Err(Reason::FragmentedSctp);
     }
     let mut crc = 0_u32;
-    skb.load(start + CHECKSUM_OFFSET, &mut crc).ok_or(Counter::RewriteFailed)?;
+    skb.load(start + CHECKSUM_OFFSET, &mut crc).ok_or(Reason::RewriteFailed)?;
     // Zero is `CHECKSUM_PARTIAL`: the NIC will compute it.
     if crc != 0 {
         let mut shift = Shift { change, power: X_TO_THE_8, length: end - start };
@@ -88,5 +88,5 @@ pub fn rewrite_ports(skb: Skb, packet: &Packet, to: &Rewrite) -> Result<(), Coun
         crc ^= shift.change.to_le();
     }
     let stored = skb.store(start + CHECKSUM_OFFSET, &crc);
-    stored.and_then(|()| skb.store(start, &ports)).ok_or(Counter::RewriteFailed)
+    stored.and_then(|()| skb.store(start, &ports)).ok_or(Reason::RewriteFailed)
 }

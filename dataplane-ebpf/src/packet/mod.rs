@@ -2,7 +2,7 @@
 
 pub mod frame;
 
-use weir_abi::{FlowKey, family, protocol};
+use weir_abi::{Address, FlowKey, family, protocol};
 
 pub const ETHERNET_LENGTH: usize = 14;
 pub const ETHERTYPE_IPV4: u16 = 0x0800;
@@ -108,4 +108,13 @@ pub fn ip_header_length(family: u8) -> usize {
 #[inline(always)]
 pub fn checksum_offset(protocol: u8) -> usize {
     if protocol == protocol::TCP { 16 } else { 6 }
+}
+
+#[inline(always)]
+pub fn is_loopback(address: &Address, family: u8) -> bool {
+    if family == family::IPV4 {
+        address.octets[12] == 127
+    } else {
+        address.halves()[0] == 0 && u64::from_be(address.halves()[1]) == 1
+    }
 }

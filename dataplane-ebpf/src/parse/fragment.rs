@@ -9,7 +9,7 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use bytemuck::{Pod, Zeroable, must_cast};
-use weir_abi::{Counter, FlowKey, tick};
+use weir_abi::{FlowKey, Reason, tick};
 
 use crate::{
     context::Hook,
@@ -152,7 +152,7 @@ extern "C" fn replay_one(index: u32, replay: &mut Replay) -> Step {
         && sys::reread(&slot.owner) == owner
         && skb.receive_copy().is_some()
     {
-        report::count(Counter::FragmentReplayed);
+        report::count(Reason::FragmentReplayed);
     }
     Step::Continue
 }

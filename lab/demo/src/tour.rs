@@ -122,7 +122,7 @@ fn agent_down(stage: &Stage) -> Result<()> {
 fn maps(stage: &Stage) -> Result<()> {
     stage.chapter("The maps, as bpftool prints them")?;
     stage.say("Both nodes share this kernel, so the map goes by its pin; on a real node, `name weir_backends`.");
-    let command = "bpftool map dump pinned $WEIR_PIN_DIR/maps-v1/weir_backends | head -n 16";
+    let command = "bpftool map dump pinned $WEIR_PIN_DIR/maps-v2/weir_backends | head -n 16";
     stage.run(&stage.lab.n1, command, &["\"port\": 8080"])
 }
 

@@ -32,6 +32,15 @@ pub enum Hook {
     Xdp,
 }
 
+impl Hook {
+    fn frame(self, link: Link, ipv4: bool, packet: &[u8]) -> Vec<u8> {
+        match self {
+            Self::Ingress | Self::Xdp => link.frame(ipv4, packet),
+            Self::Egress => link.outgoing_frame(ipv4, packet),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Action {
     Pass,
@@ -174,7 +183,7 @@ impl Rig {
         segment: u32,
     ) -> Option<Outcome> {
         let before = self.maps().counters().unwrap();
-        let run = self.execute(hook, link, &link.frame(ipv4, packet), segment)?;
+        let run = self.execute(hook, link, &hook.frame(link, ipv4, packet), segment)?;
         let after = self.maps().counters().unwrap();
         let grown = after.into_iter().zip(before).filter(|(after, before)| after != before);
         let action = match (hook, run.verdict) {
@@ -193,7 +202,7 @@ impl Rig {
 
     /// How long the kernel says that one run on `packet` took.
     pub fn time(&self, hook: Hook, link: Link, packet: &[u8]) -> Duration {
-        let frame = link.frame(is_ipv4(packet), packet);
+        let frame = hook.frame(link, is_ipv4(packet), packet);
         self.execute(hook, link, &frame, 0).expect("the kernel takes the packet").duration
     }
 

@@ -56,6 +56,11 @@ impl Link {
     pub(super) fn frame(self, ipv4: bool, packet: &[u8]) -> Vec<u8> {
         craft::frame(Self::NEIGHBOUR, self.address(), ipv4, packet)
     }
+
+    /// As the node sends it.
+    pub(super) fn outgoing_frame(self, ipv4: bool, packet: &[u8]) -> Vec<u8> {
+        craft::frame(self.address(), Self::NEIGHBOUR, ipv4, packet)
+    }
 }
 
 /// The addresses of one family that fixtures use.

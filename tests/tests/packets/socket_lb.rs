@@ -103,8 +103,9 @@ fn a_pod_that_starts_while_the_agent_is_down_reaches_services() {
         let pod = lab.add_pod(&lab.n1, "new");
         let [internal, node_port] =
             [service.internal(), service.on(&lab.n1)].map(|target| lab.probes(&[&pod], target));
-        node_port.reach(&["a1", "b1"]);
+        // Asking for a ClusterIP is what shows it to be a pod.
         internal.reach(&["a1", "b1"]);
+        node_port.reach(&["a1", "b1"]);
         let held = internal.hold();
         for probe in old_pod {
             assert_eq!(destination_on_the_wire(&probe), probe.target.ip(), "{probe}");

@@ -20,14 +20,14 @@ fn mark_flow(key: &[u8], value: &[u8]) -> Option<Entry> {
 
 /// A layout that stores confirmed flows differently.
 const NEW_FLOWS: Layout = Layout {
-    version: 2,
-    formats: &[(names::FLOWS, 2)],
+    version: 3,
+    formats: &[(names::FLOWS, 3)],
     conversions: &[Conversion { map: names::FLOWS, from_format: 1, convert: mark_flow }],
 };
 
 /// A layout that stores only the frontends differently.
 pub const NEW_FRONTENDS: Layout =
-    Layout { version: 2, formats: &[(names::FRONTENDS, 2)], conversions: &[] };
+    Layout { version: 3, formats: &[(names::FRONTENDS, 3)], conversions: &[] };
 
 fn copy<K: Pod, V: Pod>(from: &Map<K, V>, to: &Map<K, V>) {
     for entry in from.entries() {
@@ -59,7 +59,7 @@ pub fn upgrade(lab: &Lab, layout: Layout) -> Maps {
         copy(&old.frontends, &new.frontends);
         attached.synced().unwrap();
         assert!(hooks(node).iter().all(|hook| !before.contains(hook)));
-        assert_eq!(pin_names(node), ["hooks", "maps-v2"]);
+        assert_eq!(pin_names(node), ["hooks", "maps-v3"]);
         new.clone()
     })
 }
@@ -79,7 +79,7 @@ fn an_upgrade_converts_the_flows_and_a_rollback_says_what_it_lost() {
     for probe in probes(&lab, &service) {
         probe.answer();
     }
-    assert_eq!(pin_names(&lab.n1), ["hooks", "maps-v1"]);
+    assert_eq!(pin_names(&lab.n1), ["hooks", "maps-v2"]);
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn flows_whose_format_stays_survive_an_upgrade_and_its_rollback() {
     traffic.finish();
 
     assert_eq!(maps(&lab.n1).flows.raw().id(), flows);
-    assert_eq!(pin_names(&lab.n1), ["hooks", "maps-v1"]);
+    assert_eq!(pin_names(&lab.n1), ["hooks", "maps-v2"]);
     assert!(!lab.n1.log().contains("could not migrate"));
 }
 
@@ -113,7 +113,7 @@ fn damaged_pins_are_rebuilt_beside_the_running_programs() {
     traffic.finish();
     let line = lab.n1.wait_for_log("damaged");
     assert!(line.contains("weir_backends,weir_members,weir_ranges"), "{line}");
-    assert_eq!(pin_names(&lab.n1), ["hooks", "maps-v1"]);
+    assert_eq!(pin_names(&lab.n1), ["hooks", "maps-v2"]);
 }
 
 #[test]

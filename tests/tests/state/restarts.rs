@@ -74,7 +74,7 @@ fn resizing_keeps_the_flows_and_those_that_open_meanwhile() {
     );
     assert!(keys.iter().all(|key| maps.flows.get(key).unwrap().is_some()));
     assert_eq!(maps.runtime.only().unwrap().holding, 0);
-    assert_eq!(pin_names(&lab.n1), ["hooks", "maps-v1"]);
+    assert_eq!(pin_names(&lab.n1), ["hooks", "maps-v2"]);
 }
 
 #[test]

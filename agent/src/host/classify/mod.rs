@@ -76,6 +76,15 @@ pub struct Class {
     pub pod_traffic: bool,
 }
 
+const LOOPBACK: &str = "it is the loopback device";
+
+impl Class {
+    /// Loopback has no role, but the node's packets for its own addresses need a hook at its egress.
+    pub(crate) fn is_hooked_loopback(&self) -> bool {
+        self.reason == LOOPBACK
+    }
+}
+
 type Verdict = (Role, &'static str);
 
 struct Globs(Vec<WildMatch>);
@@ -136,14 +145,14 @@ fn is_virtual_cable(link: &Link) -> bool {
 
 impl Classifier<'_> {
     fn verdict(&self, link: &Link) -> Verdict {
+        if self.exclude.name(link) {
+            return (Role::Unhooked, "--exclude-devices names it");
+        }
         if link.hardware == libc::ARPHRD_LOOPBACK {
-            return (Role::Unhooked, "it is the loopback device");
+            return (Role::Unhooked, LOOPBACK);
         }
         if !link.is_ethernet() && !HEADERLESS.contains(&link.hardware) {
             return (Role::Unhooked, "its frames are neither Ethernet nor bare IP");
-        }
-        if self.exclude.name(link) {
-            return (Role::Unhooked, "--exclude-devices names it");
         }
         if self.uplinks.name(link) {
             return (Role::Uplink, "--uplinks names it");

@@ -35,9 +35,11 @@ pub fn rules(rules: &Rules) -> Verdict {
             verdict.add(StackUse::Routing, None, format!("IPsec policies cannot be read: {error}"));
         }
     }
+    let mut all = [&rules.nftables, &rules.legacy].into_iter().flatten().flatten();
+    let closed = all.any(|table| table.chains.iter().any(|chain| closes(table, chain)));
     for (backend, tables) in [("nftables", &rules.nftables), ("legacy iptables", &rules.legacy)] {
         match tables {
-            Ok(tables) => tables.iter().for_each(|one| table(one, &mut verdict)),
+            Ok(tables) => tables.iter().for_each(|one| table(one, closed, &mut verdict)),
             Err(error) => {
                 let text = format!("{backend} cannot be read: {error}");
                 verdict.unread.get_or_insert_with(|| text.clone());
@@ -69,7 +71,13 @@ pub fn routing(host: &Snapshot, verdict: &mut Verdict) {
     }
 }
 
-fn table(table: &Outline, verdict: &mut Verdict) {
+fn closes(table: &Outline, chain: &Chain) -> bool {
+    !table.link_layer && chain.hook == Some(FORWARD) && chain.is_closed()
+}
+
+/// On a `closed` node the stack may drop what weir would deliver. The marks and DNAT rules of Docker
+/// and of hostPorts, which are for the node's own addresses, are no reason to risk that.
+fn table(table: &Outline, closed: bool, verdict: &mut Verdict) {
     let by_name = table.chains.iter().map(|chain| (chain.name.as_str(), chain)).collect();
     let mut bases: Vec<_> = table.chains.iter().filter(|it| sees_forwarded(table, it)).collect();
     bases.sort_by_key(|base| &base.name);
@@ -78,15 +86,16 @@ fn table(table: &Outline, verdict: &mut Verdict) {
         let reached = reachable(&by_name, base);
         let place = || format!("{} {}", table.title, base.name);
         verdict.dropping.extend(reached.iter().any(|chain| chain.denies()).then(place));
-        let closed = !table.link_layer && base.hook == Some(FORWARD) && base.is_closed();
-        verdict.closed.extend(closed.then(place));
+        verdict.closed.extend(closes(table, base).then(place));
         for chain in reached {
             for (position, rule) in (1..).zip(&chain.rules) {
                 let Some(effect) = rule.effect.as_ref().filter(|it| effects.insert(*it)) else {
                     continue;
                 };
                 let name = name(table, chain, position, rule);
-                verdict.add(StackUse::Netfilter, table.family, format!("{name} {effect}"));
+                if !(closed && matches!(effect, Effect::Dnat | Effect::Mark)) {
+                    verdict.add(StackUse::Netfilter, table.family, format!("{name} {effect}"));
+                }
                 match effect {
                     Effect::Dnat => verdict.dnat.push(name),
                     Effect::Helper => verdict.helpers.push(name),

@@ -2,6 +2,7 @@
 
 use weir_abi::StackUse;
 
+use crate::host::ipsec::Selector;
 use crate::netlink::netfilter::Family;
 
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -27,6 +28,8 @@ pub struct Verdict {
     pub dnat: Vec<String>,
     /// The first rule of each table that assigns a conntrack helper.
     pub helpers: Vec<String>,
+    /// What the outbound IPsec policies cover.
+    pub selectors: Vec<Selector>,
 }
 
 impl Verdict {

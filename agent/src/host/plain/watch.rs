@@ -33,11 +33,12 @@ pub fn read(host: &Snapshot) -> Verdict {
 }
 
 fn judge_rules() -> Verdict {
-    judge::rules(&Rules {
-        nftables: nftables::outlines(),
-        legacy: legacy::outlines(),
-        ipsec: ipsec::first_policies(),
-    })
+    let mut policies = ipsec::read();
+    let selectors =
+        policies.as_mut().map(|it| std::mem::take(&mut it.outbound)).unwrap_or_default();
+    let ipsec = policies.map(|policies| policies.first);
+    let rules = Rules { nftables: nftables::outlines(), legacy: legacy::outlines(), ipsec };
+    Verdict { selectors, ..judge::rules(&rules) }
 }
 
 /// Of this thread, so that a busy node does not lengthen the rests.

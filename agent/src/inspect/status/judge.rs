@@ -1,6 +1,6 @@
 //! Draws the findings from a status's facts.
 
-use weir_abi::Counter;
+use weir_abi::Reason;
 
 use super::{Count, Device, Gauges, Hooks, MapUse, Status};
 use crate::inspect::{Finding, Level};
@@ -168,21 +168,23 @@ fn crowding(map: &MapUse) -> Option<Finding> {
 /// A counter that is rising now. It is an error if the fault is the node's, not a Service's or a
 /// client's.
 fn trouble(count: &Count) -> Option<Finding> {
-    let level = match count.counter {
+    let reason = *Reason::ALL.iter().find(|reason| reason.name() == count.name)?;
+    let level = match reason {
         _ if count.recent == 0 => return None,
-        Counter::NoRoute
-        | Counter::NoSourceAddress
-        | Counter::PortsExhausted
-        | Counter::BackendMissing
-        | Counter::FlowNotStored
-        | Counter::RewriteFailed => Level::Error,
-        counter if counter.is_failure() || counter == Counter::FlowTableFull => Level::Warning,
+        Reason::NoRoute
+        | Reason::NoSourceAddress
+        | Reason::PortsExhausted
+        | Reason::BackendMissing
+        | Reason::FlowNotStored
+        | Reason::Unencrypted
+        | Reason::RewriteFailed => Level::Error,
+        counter if counter.is_failure() || counter == Reason::FlowTableFull => Level::Warning,
         _ => return None,
     };
-    let (name, meaning) = (count.name, count.counter.meaning());
+    let (name, meaning) = (count.name, reason.meaning());
     let message = format!("{} just now: {name}. {meaning}", plural(count.recent, "packet"));
     let finding = level.of("drops", message);
-    Some(if count.counter.is_failure() {
+    Some(if reason.is_failure() {
         finding.remedy("`weir trace --drops` shows whose they are.")
     } else {
         finding

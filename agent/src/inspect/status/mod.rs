@@ -14,7 +14,7 @@ use std::{io, thread};
 use anyhow::{Context, Result};
 use bytemuck::Pod;
 use serde::Serialize;
-use weir_abi::{Config, Counter, LAYOUT_VERSION, Runtime, names, state, tick};
+use weir_abi::{Config, Counter, LAYOUT_VERSION, Reason, Runtime, names, state, tick};
 
 pub use agent::{Agent, Gauges};
 pub use hooks::{Device, Hooks, Sockets};
@@ -79,6 +79,7 @@ impl MapUse {
 
 #[derive(Debug, Serialize)]
 pub struct Count {
+    /// The nearest of layout 1; `name` is exact.
     #[serde(skip)]
     pub counter: Counter,
     pub name: &'static str,
@@ -108,15 +109,20 @@ pub(crate) fn report(
 ) -> Result<Report> {
     const UNREADABLE: &str = "cannot read the maps";
     let maps = Maps::open(pin_dir, Access::ReadOnly)?;
-    let before = maps.counters().context(UNREADABLE)?;
+    let before = maps.reasons().context(UNREADABLE)?;
     let first_look = Snapshot::read().context("cannot read the node's devices")?;
     // Read before the pause, in which the agent catches up with a change.
     let verdict = plain::read(&first_look);
     thread::sleep(sample);
-    let counts = |wanted: fn(Counter) -> bool| {
-        let count = |&(counter, before): &(Counter, u64)| {
-            let total = maps.counter(counter).context(UNREADABLE)?;
-            Ok(Count { counter, name: counter.name(), total, recent: total.saturating_sub(before) })
+    let counts = |wanted: fn(Reason) -> bool| {
+        let count = |&(counter, before): &(Reason, u64)| {
+            let total = maps.total(counter).context(UNREADABLE)?;
+            Ok(Count {
+                counter: counter.into(),
+                name: counter.name(),
+                total,
+                recent: total.saturating_sub(before),
+            })
         };
         before.iter().filter(|(counter, _)| wanted(*counter)).map(count).collect::<Result<_>>()
     };
@@ -144,8 +150,8 @@ pub(crate) fn report(
         node_eligible: runtime.node_ineligible == 0,
         tracing: is_tracing(&runtime, now),
         settings: Settings::from(&config),
-        forwarded: counts(Counter::is_forward)?,
-        dropped: counts(Counter::is_failure)?,
+        forwarded: counts(Reason::is_forward)?,
+        dropped: counts(Reason::is_failure)?,
         flow_events: counts(|counter| !counter.is_forward() && !counter.is_failure())?,
         hooks: is_on_node.then(|| Hooks::read(pin_dir, &maps, &first_look)).transpose()?,
         maps: map_use(&maps).context(UNREADABLE)?,

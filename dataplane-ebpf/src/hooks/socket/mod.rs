@@ -1,19 +1,12 @@
 //! The socket programs.
 
+mod incoming;
 mod outgoing;
 
 use aya_ebpf::{macros::cgroup_sock_addr, programs::SockAddrContext};
-use weir_abi::{
-    family::{IPV4, IPV6},
-    protocol,
-};
+use weir_abi::family::{IPV4, IPV6};
 
-use self::outgoing::Kind;
-use crate::{
-    conntrack::socket::{self, Translation},
-    context::SocketCall,
-    sys,
-};
+use crate::{context::SocketCall, sys};
 
 const REFUSE: i32 = 0;
 const PROCEED: i32 = 1;
@@ -21,66 +14,54 @@ const ECONNREFUSED: i32 = 111;
 
 #[cgroup_sock_addr(connect4)]
 fn weir_connect4(context: SockAddrContext) -> i32 {
-    send_to::<IPV4>(&context, Kind::Connect)
+    send_to::<IPV4, false>(&context)
 }
 
 #[cgroup_sock_addr(connect6)]
 fn weir_connect6(context: SockAddrContext) -> i32 {
-    send_to::<IPV6>(&context, Kind::Connect)
+    send_to::<IPV6, false>(&context)
 }
 
 #[cgroup_sock_addr(sendmsg4)]
 fn weir_sendmsg4(context: SockAddrContext) -> i32 {
-    send_to::<IPV4>(&context, Kind::Send)
+    send_to::<IPV4, true>(&context)
 }
 
 #[cgroup_sock_addr(sendmsg6)]
 fn weir_sendmsg6(context: SockAddrContext) -> i32 {
-    send_to::<IPV6>(&context, Kind::Send)
+    send_to::<IPV6, true>(&context)
 }
 
 #[cgroup_sock_addr(recvmsg4)]
 fn weir_recvmsg4(context: SockAddrContext) -> i32 {
-    show_frontend::<IPV4>(&context)
+    incoming::show_sender(SocketCall::<IPV4>(&context));
+    PROCEED
 }
 
 #[cgroup_sock_addr(recvmsg6)]
 fn weir_recvmsg6(context: SockAddrContext) -> i32 {
-    show_frontend::<IPV6>(&context)
+    incoming::show_sender(SocketCall::<IPV6>(&context));
+    PROCEED
 }
 
 #[cgroup_sock_addr(getpeername4)]
 fn weir_peername4(context: SockAddrContext) -> i32 {
-    show_frontend::<IPV4>(&context)
+    incoming::show_peer(SocketCall::<IPV4>(&context));
+    PROCEED
 }
 
 #[cgroup_sock_addr(getpeername6)]
 fn weir_peername6(context: SockAddrContext) -> i32 {
-    show_frontend::<IPV6>(&context)
+    incoming::show_peer(SocketCall::<IPV6>(&context));
+    PROCEED
 }
 
 #[inline(always)]
-fn send_to<const FAMILY: u8>(context: &SockAddrContext, kind: Kind) -> i32 {
-    if outgoing::translate(SocketCall::<FAMILY>(context), kind) {
+fn send_to<const FAMILY: u8, const SENDS: bool>(context: &SockAddrContext) -> i32 {
+    if outgoing::translate::<FAMILY, SENDS>(SocketCall(context)) {
         return PROCEED;
     }
     // As a closed port would; the default, `EPERM`, makes NFS clients spin.
     sys::set_errno(ECONNREFUSED);
     REFUSE
-}
-
-/// Shows the frontend where the kernel would show the backend.
-#[inline(always)]
-fn show_frontend<const FAMILY: u8>(context: &SockAddrContext) -> i32 {
-    let call = SocketCall::<FAMILY>(context);
-    let Some(last) = Translation::of(call.socket()) else { return PROCEED };
-    let (address, port) = call.peer();
-    if call.protocol() == protocol::UDP
-        && let Some(peer) = socket::frontend_of(call.cookie(), address, port)
-    {
-        call.set_peer(peer.address, peer.port);
-    } else if last.leads_to(address, port) {
-        call.set_peer(last.frontend, last.frontend_port);
-    }
-    PROCEED
 }

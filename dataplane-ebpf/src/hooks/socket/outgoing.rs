@@ -1,15 +1,20 @@
-//! Translation in `connect` and `sendmsg`: the node's TCP, its UDP where no device would see it, and
-//! pods when they are asked for or nobody is there to hook their links.
+//! Translation in `connect` and `sendmsg`: for the node, and for pods when they are asked for or nobody
+//! is there to hook their links.
 
 use aya_ebpf::{bindings::BPF_NOEXIST, btf_maps::LruHashMap, macros::btf_map};
 use bytemuck::must_cast;
-use weir_abi::{Address, Counter, FlowKey, Rewrite, family, hook, policy::Client, protocol, tick};
+use weir_abi::{
+    Address, FlowKey, Reason, Rewrite, family, frontend_kind, hook,
+    policy::{Client, TrafficPolicy},
+    protocol, tick,
+};
 
 use crate::{
-    conntrack::socket::{self, Translation},
+    conntrack::socket::{self, Translation, flag},
     context::SocketCall,
     lb::{self, Selection},
-    maps::{ADDRESSES, CONFIG, Lookup, Only, RUNTIME},
+    maps::{self, CONFIG, Lookup, Only, RUNTIME},
+    packet,
     report::{self, Decision},
     sys,
 };
@@ -20,150 +25,216 @@ const AGENT_ABSENT: u32 = 2 * tick::SECOND;
 #[btf_map(name = "weir_netns")]
 static NETNS: LruHashMap<u64, u32, 16384> = LruHashMap::new();
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    Connect,
-    Send,
-}
+/// With a network namespace's cookie, the key that shows that it has asked for a ClusterIP.
+const KNOWS_CLUSTER: u64 = 1 << 63;
 
 /// Who makes a call to a frontend.
 #[derive(Clone, Copy)]
 struct Caller {
     client: Client,
-    /// Whether its packets would leave through a device if they were left as they are.
+    /// Of [`flag`].
+    flags: u8,
+    /// Whether its packets would reach a tc hook if they were left as they are.
     reaches_tc: bool,
 }
 
-/// Returns false to refuse the call.
+/// What becomes of a call to a frontend.
+#[derive(Clone, Copy, PartialEq)]
+enum Choice {
+    /// tc may serve it.
+    Unchanged,
+    /// It gets a peer that brings its packets to tc.
+    StandIn,
+    SameBackend,
+    NewBackend,
+    Refused(Reason),
+}
+
+/// Returns false to refuse the call, which is a `sendmsg` if `SENDS`, and otherwise a `connect`.
 #[inline(always)]
-pub fn translate<const FAMILY: u8>(call: SocketCall<FAMILY>, kind: Kind) -> bool {
+pub fn translate<const FAMILY: u8, const SENDS: bool>(call: SocketCall<FAMILY>) -> bool {
     let protocol = call.protocol();
-    if protocol != protocol::TCP && protocol != protocol::UDP {
+    // A connected IPv6 socket passes its IPv4 peer through the `sendmsg` hook each time.
+    if protocol != protocol::TCP.into() && protocol != protocol::UDP.into()
+        || SENDS && call.socket().is_connected() && is_sending_to_backend(call)
+    {
         return true;
     }
     let mut tuple = FlowKey::default();
     (tuple.destination, tuple.destination_port) = call.peer();
     tuple.family = if tuple.destination.is_ipv4() { family::IPV4 } else { family::IPV6 };
-    tuple.protocol = protocol;
+    tuple.protocol = protocol as u8;
     let mut selection = Selection::default();
 
-    let Some((outcome, new_flow)) = decide(call, &mut tuple, &mut selection) else {
-        // A connected IPv6 socket passes its IPv4 peer through the `sendmsg` hook each time.
-        if (kind == Kind::Connect || !call.socket().is_connected())
-            && let Some(last) = Translation::of(call.socket())
-        {
-            socket::forget(last, call.cookie(), &tuple);
-        }
-        return true;
+    let netns = call.netns();
+    let caller = if netns == CONFIG.only().host_netns {
+        find_for_node::<FAMILY, SENDS>(call, &mut tuple, &mut selection)
+    } else {
+        find_for_pod(netns, &mut tuple, &mut selection)
     };
-    report::count(outcome);
-    if new_flow {
-        report::count_flow(selection.frontend.traffic_slot);
-    }
-    if report::is_tracing() {
-        if call.netns() != CONFIG.only().host_netns {
-            let ipv4 = tuple.family == family::IPV4;
-            tuple.source = if ipv4 { Address::from_ipv4_word(0) } else { Address::ANY };
+    let choice =
+        caller.map_or(Choice::Unchanged, |caller| choose(call, caller, &tuple, &mut selection));
+    let flags = caller.map_or(0, |caller| caller.flags);
+    match choice {
+        Choice::Unchanged => {
+            if let Some(last) = Translation::of(call.socket()) {
+                socket::forget(last, call.cookie(), &tuple);
+            }
+            return true;
         }
-        trace(&tuple, &selection, outcome, new_flow);
-    }
-    if outcome.is_failure() {
-        return false;
+        Choice::StandIn => {}
+        Choice::SameBackend => count(&mut tuple, &selection, Reason::Socket, false, flags),
+        Choice::NewBackend => count(&mut tuple, &selection, Reason::Socket, true, flags),
+        Choice::Refused(reason) => {
+            count(&mut tuple, &selection, reason, false, flags);
+            return false;
+        }
     }
     let Selection { frontend, backend } = &selection;
-    socket::remember(call.socket(), &tuple, backend);
-    if protocol == protocol::UDP {
+    socket::remember(call.socket(), &tuple, backend, flags);
+    if tuple.protocol == protocol::UDP {
         socket::remember_datagrams(call.cookie(), &tuple, backend, frontend.service_port);
     }
     call.set_peer(backend.address, backend.port);
     true
 }
 
-/// The outcome, and whether a backend was chosen afresh. `None` leaves the call alone, for tc to
-/// serve if it is a Service's.
 #[inline(always)]
-fn decide<const FAMILY: u8>(
+fn is_sending_to_backend<const FAMILY: u8>(call: SocketCall<FAMILY>) -> bool {
+    Translation::of(call.socket()).is_some_and(|last| {
+        let (address, port) = call.peer();
+        last.leads_to(address, port)
+    })
+}
+
+/// Fills in the backend.
+#[inline(always)]
+fn choose<const FAMILY: u8>(
     call: SocketCall<FAMILY>,
-    tuple: &mut FlowKey,
+    caller: Caller,
+    tuple: &FlowKey,
     selection: &mut Selection,
-) -> Option<(Counter, bool)> {
-    let netns = call.netns();
-    let Caller { client, reaches_tc } = if netns == CONFIG.only().host_netns {
-        find_for_node(call, tuple, selection)?
-    } else {
-        find_for_pod(netns, tuple, selection)?
-    };
-    if tuple.protocol == protocol::UDP && resume(call.cookie(), tuple, selection) {
-        return Some((Counter::Socket, false));
+) -> Choice {
+    let (udp, serving) = (tuple.protocol == protocol::UDP, RUNTIME.only().draining == 0);
+    if caller.flags & flag::STAND_IN != 0 {
+        // Only loopback can be reached from there. This address keeps frontends apart.
+        let [_, b, c, d] = tuple.destination.words()[3].to_ne_bytes();
+        selection.backend.address = Address::from_ipv4_word(u32::from_ne_bytes([127, b, c, d]));
+        selection.backend.port = tuple.destination_port;
+        return if serving { Choice::StandIn } else { Choice::Unchanged };
     }
-    if RUNTIME.only().draining != 0 {
-        return None;
+    if udp && let Some(last) = socket::backend_of(call.cookie(), tuple) {
+        if last.port == 0 {
+            return Choice::Unchanged;
+        }
+        let Selection { frontend, backend } = selection;
+        (backend.address, backend.port) = (last.address, last.port);
+        if lb::still_serves(frontend, &backend.address, backend.port) {
+            return Choice::SameBackend;
+        }
     }
-    match lb::select(tuple, client, selection) {
-        Ok(()) => Some((Counter::Socket, true)),
+    if !serving {
+        return Choice::Unchanged;
+    }
+    match lb::select(tuple, caller.client, selection) {
+        // tc tells the two flows apart by their source ports.
+        Ok(())
+            if udp
+                && caller.reaches_tc
+                && socket::is_ambiguous(call.cookie(), tuple, &selection.backend) =>
+        {
+            socket::leave_to_tc(call.cookie(), tuple);
+            Choice::Unchanged
+        }
+        Ok(()) => Choice::NewBackend,
         // A socket cannot be made to time out, but tc can drop its packets.
-        Err(Counter::NoLocalEndpoints | Counter::SourceRange) if reaches_tc => None,
-        Err(reason) => Some((reason, false)),
+        Err(Reason::NoLocalEndpoints | Reason::SourceRange) if caller.reaches_tc => {
+            Choice::Unchanged
+        }
+        // A datagram is refused by an ICMP error, and its socket must work once there is a backend.
+        Err(Reason::NoEndpoints) if udp && caller.reaches_tc => Choice::Unchanged,
+        Err(reason) => Choice::Refused(reason),
     }
 }
 
 /// Fills in the frontend and the tuple's source.
 #[inline(always)]
-fn find_for_node<const FAMILY: u8>(
+fn find_for_node<const FAMILY: u8, const SENDS: bool>(
     call: SocketCall<FAMILY>,
     tuple: &mut FlowKey,
     selection: &mut Selection,
 ) -> Option<Caller> {
-    let settings = &CONFIG.only().families[family::index(tuple.family)];
-    let loopback = is_loopback(tuple.destination, tuple.family);
-    let found = if loopback {
-        settings.loopback_node_ports != 0
-            && lb::frontend::find_node_port(tuple, &mut selection.frontend)
+    if !lb::frontend::find(tuple, &mut selection.frontend) {
+        return None;
+    }
+    let (family, settings) = (tuple.family, maps::family_config(tuple.family));
+    let local = lb::frontend::means_loopback(&tuple.destination, family)
+        || maps::local_address(&tuple.destination, family).is_some();
+    let chosen = if SENDS { call.message_source() } else { None };
+    let mut flags = 0;
+    if let Some(bound) = chosen.or_else(|| call.socket().bound_address(family)) {
+        (tuple.source, flags) = (bound, flag::BOUND);
     } else {
-        lb::frontend::find(tuple, &mut selection.frontend)
-    };
-    if !found {
-        return None;
+        tuple.source = if local { tuple.destination } else { settings.node_address };
     }
-    let local = loopback || ADDRESSES.find(&tuple.destination).is_some();
-    let reaches_tc = !local && settings.unrouted == 0;
-    if reaches_tc && tuple.protocol == protocol::UDP {
-        return None;
+    if flags != 0 && packet::is_loopback(&tuple.source, family) {
+        // No route leads from there to a backend, so tc must take the packets off loopback.
+        (!local && family == family::IPV4).then_some(())?;
+        flags |= flag::STAND_IN;
     }
-    tuple.source = match call.socket().bound_address(tuple.family) {
-        Some(bound) => bound,
-        None if local => tuple.destination,
-        None => settings.node_address,
-    };
-    Some(Caller { client: Client::Node, reaches_tc })
+    if TrafficPolicy::of(&selection.frontend).masquerades(Client::Node, CONFIG.only(), family) {
+        flags |= flag::MASQUERADE;
+    }
+    Some(Caller { client: Client::Node, flags, reaches_tc: local || settings.unrouted == 0 })
 }
 
 /// A pod's address is not known before it sends, so its network namespace stands in as the source,
 /// and tc judges source ranges.
 #[inline(always)]
 fn find_for_pod(netns: u64, tuple: &mut FlowKey, selection: &mut Selection) -> Option<Caller> {
-    let served = CONFIG.only().pod_sockets != 0 || is_unhooked(netns);
-    if !served
-        || !lb::frontend::find(tuple, &mut selection.frontend)
-        || selection.frontend.source_ranges != 0
-    {
+    let (on_request, frontend) = (CONFIG.only().pod_sockets != 0, &mut selection.frontend);
+    let served = (on_request || is_unhooked(netns))
+        && !lb::frontend::means_loopback(&tuple.destination, tuple.family)
+        && lb::frontend::find(tuple, frontend)
+        && frontend.source_ranges == 0
+        && (on_request || knows_cluster(netns, frontend.kind));
+    if !served {
         return None;
     }
     tuple.source = must_cast([0, netns]);
-    Some(Caller { client: lb::client::of_pod_socket(tuple.family), reaches_tc: true })
+    let client = lb::client::of_pod_socket(tuple.family);
+    Some(Caller { client, flags: flag::POD, reaches_tc: true })
 }
 
-/// Keeps a UDP socket with its backend, for as long as that serves.
+/// Not every new network namespace is a pod with a route to the backends. One that has asked for a
+/// ClusterIP, as a pod's resolver does, is taken for one.
+#[inline(never)]
+fn knows_cluster(netns: u64, kind: u8) -> bool {
+    let key = netns | KNOWS_CLUSTER;
+    if kind == frontend_kind::CLUSTER_IP {
+        let _ = NETNS.insert(key, 0, BPF_NOEXIST.into());
+        return true;
+    }
+    NETNS.find(&key).is_some()
+}
+
 #[inline(always)]
-fn resume(cookie: u64, tuple: &FlowKey, selection: &mut Selection) -> bool {
-    let Some(last) = socket::backend_of(cookie, tuple) else { return false };
-    let Selection { frontend, backend } = selection;
-    (backend.address, backend.port) = (last.address, last.port);
-    lb::still_serves(frontend, &backend.address, backend.port)
+fn count(tuple: &mut FlowKey, selection: &Selection, outcome: Reason, new_flow: bool, flags: u8) {
+    report::count(outcome);
+    if new_flow {
+        report::count_flow(selection.frontend.traffic_slot);
+    }
+    if report::is_tracing() {
+        if flags & flag::POD != 0 {
+            let ipv4 = tuple.family == family::IPV4;
+            tuple.source = if ipv4 { Address::from_ipv4_word(0) } else { Address::ANY };
+        }
+        trace(tuple, selection, outcome, new_flow);
+    }
 }
 
 #[inline(never)]
-fn trace(tuple: &FlowKey, selection: &Selection, outcome: Counter, new_flow: bool) {
+fn trace(tuple: &FlowKey, selection: &Selection, outcome: Reason, new_flow: bool) {
     let Selection { frontend, backend } = selection;
     let to = Rewrite {
         source: tuple.source,
@@ -181,15 +252,6 @@ fn trace(tuple: &FlowKey, selection: &Selection, outcome: Counter, new_flow: boo
         reply: false,
     };
     report::trace(tuple, &to, &decision);
-}
-
-#[inline(always)]
-fn is_loopback(address: Address, family: u8) -> bool {
-    if family == family::IPV4 {
-        address.octets[12] == 127 || address.words()[3] == 0
-    } else {
-        address.halves()[0] == 0 && u64::from_be(address.halves()[1]) == 1
-    }
 }
 
 /// Whether this pod appeared while the agent was away, so that nobody hooked its link.

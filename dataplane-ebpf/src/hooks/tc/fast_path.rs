@@ -1,14 +1,14 @@
 //! The fast path, for nearly all packets: those of established flows, and those that are plainly no
 //! Service's. What it leaves to the slow path, it leaves unchanged.
 
-use aya_ebpf::bindings::{TC_ACT_REDIRECT, TC_ACT_SHOT, TC_ACT_UNSPEC};
 use weir_abi::{
-    Counter, Forwarding, NextHop, PortUse, Presence, Rewrite, digest, family, reach, side,
+    Forwarding, NextHop, PortUse, Presence, Reason, Rewrite, digest, family, reach, side,
 };
 
+use super::step::Step;
 use crate::{
     clock,
-    conntrack::{foreign, null_binding, presence, state, table},
+    conntrack::{foreign, null_binding, presence, socket, state, table},
     context::{Bypass, Skb},
     forward::{limits, link},
     maps::{self, CONFIG, Only, RUNTIME},
@@ -17,23 +17,25 @@ use crate::{
     parse, report, sys,
 };
 
-/// No action of tc's: the packet must take the slow path.
-pub const UNFINISHED: i32 = i32::MAX;
-
-/// Not inlined, so that its stack does not add to the slow path's.
-#[inline(never)]
-pub fn run<const SIDE: u8, const NETWORK: usize>(skb: Skb) -> i32 {
+#[inline(always)]
+pub fn run(skb: Skb, side: u8, network: usize) -> Step {
+    let at_ingress = side == side::INGRESS;
+    let translated = if at_ingress { skb.take_ingress_bypass() } else { skb.bypasses_egress() };
+    // A tagged frame meets the hook of its VLAN's own device.
+    if translated || skb.is_tagged() || at_ingress && skb.is_multicast() {
+        return Step::Pass;
+    }
     // A copy for each family, in which every offset is a constant.
     match packet::family_of(skb.ethertype()) {
-        Some(family::IPV4) => finish(skb, SIDE, NETWORK, family::IPV4),
-        Some(_) => finish(skb, SIDE, NETWORK, family::IPV6),
-        None => Some(TC_ACT_UNSPEC),
+        Some(family::IPV4) => finish(skb, side, network, family::IPV4),
+        Some(_) => finish(skb, side, network, family::IPV6),
+        None => Some(Step::Pass),
     }
-    .unwrap_or(UNFINISHED)
+    .unwrap_or(Step::Parse)
 }
 
 #[inline(always)]
-fn finish(skb: Skb, side: u8, network: usize, family: u8) -> Option<i32> {
+fn finish(skb: Skb, side: u8, network: usize, family: u8) -> Option<Step> {
     let mut packet = Packet::default();
     parse::plain(skb.bounds(), network, family, side, &mut packet)?;
     let digest = packet.key.digest();
@@ -42,9 +44,9 @@ fn finish(skb: Skb, side: u8, network: usize, family: u8) -> Option<i32> {
         return None;
     }
     let Some((flow, _)) = table::lookup(&packet.key, presence) else {
-        return is_plainly_foreign(&packet, side, digest, presence).then(|| {
+        return is_plainly_foreign(skb, &packet, side, digest, presence).then(|| {
             foreign::note(digest);
-            TC_ACT_UNSPEC
+            Step::Pass
         });
     };
 
@@ -77,27 +79,33 @@ fn finish(skb: Skb, side: u8, network: usize, family: u8) -> Option<i32> {
     let (ifindex, traffic_slot) = (hop.ifindex, flow.traffic_slot);
     // If the flow has just been removed, the packet may have been given another's addresses.
     if written.is_none() || !table::was_not_reused(flow, digest) {
-        report::count(Counter::RewriteFailed);
-        return Some(TC_ACT_SHOT);
+        report::count(Reason::RewriteFailed);
+        return Some(Step::Drop);
     }
     report::count_packet(traffic_slot, length);
     if direct || !at_ingress {
         skb.set_bypass(Bypass::Egress);
     }
     if direct {
-        report::count(Counter::Redirected);
+        report::count(Reason::Redirected);
         sys::redirect(ifindex, 0);
-        Some(TC_ACT_REDIRECT)
+        Some(Step::Redirect)
     } else {
-        report::count(Counter::Stack);
-        Some(TC_ACT_UNSPEC)
+        report::count(Reason::Stack);
+        Some(Step::Pass)
     }
 }
 
 /// The early exit for a packet of no flow. Most traffic that is no Service's takes it, having cost
 /// no hash lookup.
 #[inline(always)]
-fn is_plainly_foreign(packet: &Packet, side: u8, digest: u64, presence: Presence) -> bool {
+fn is_plainly_foreign(
+    skb: Skb,
+    packet: &Packet,
+    side: u8,
+    digest: u64,
+    presence: Presence,
+) -> bool {
     let (key, at_egress) = (&packet.key, side == side::EGRESS);
     let port = || maps::port_use(key.destination_port);
     if !packet.opens() {
@@ -106,7 +114,10 @@ fn is_plainly_foreign(packet: &Packet, side: u8, digest: u64, presence: Presence
     let PortUse { frontend, node_port, .. } = port();
     let needs_a_look = frontend | node_port | CONFIG.only().guard_service_ranges != 0
         || presence::of(digest::of_reply(digest)).is_possible()
-        || at_egress && (presence.is_possible() || null_binding::leaves_from_shared_port(key));
+        || at_egress
+            && (presence.is_possible()
+                || null_binding::leaves_from_shared_port(key)
+                || socket::awaits_check(skb, key));
     !needs_a_look
 }
 

@@ -1,11 +1,12 @@
 //! What the slow path hands from one stage to the next.
 
 use aya_ebpf::{btf_maps::PerCpuArray, macros::btf_map};
-use weir_abi::Counter;
+use weir_abi::Reason;
 
+use super::step::Step;
 use crate::{
-    conntrack::{Connection, Draft},
-    forward::{reject::Quote, route::Route},
+    conntrack::{Connection, Draft, SourcePort},
+    forward::{plan::Plan, reject::Quote, route::Route},
     lb::Selection,
     maps::Lookup,
     packet::{Layers, Packet},
@@ -22,7 +23,9 @@ pub struct Scratch {
     pub connection: Connection,
     pub route: Route,
     pub selection: Selection,
+    pub new_flow: NewFlow,
     pub draft: Draft,
+    pub outcome: Reason,
     pub layers: Layers,
     pub quote: Quote,
 }
@@ -32,15 +35,32 @@ impl Scratch {
     pub fn of_this_cpu<'run>() -> Option<&'run mut Self> {
         SCRATCH.find(&0)
     }
+
+    /// Turns the packet away.
+    #[inline(always)]
+    pub fn fail(&mut self, reason: Reason) -> Step {
+        self.outcome = reason;
+        Step::Conclude
+    }
 }
 
+/// What is known of a flow that is yet to be stored.
 #[derive(Clone, Copy)]
-pub enum Verdict {
-    /// Not weir's, and unchanged.
-    Pass,
-    /// Lives on as copies.
-    Replaced,
-    /// As `Connection::flow` says.
-    Forward,
-    Failed(Counter),
+pub struct NewFlow {
+    pub port: SourcePort,
+    /// The device that the replies should go by, or zero.
+    pub reply_ifindex: u32,
+    /// Whether `Connection` holds a finished flow that still has this packet's key.
+    pub follows_ended: bool,
+    /// Whether the packet is addressed to what its socket was given, and not to the frontend.
+    pub from_socket: bool,
+}
+
+impl NewFlow {
+    #[inline(always)]
+    pub fn store_as(&mut self, Plan { snat, reply_ifindex }: Plan) -> Step {
+        self.port = if snat { SourcePort::Any } else { SourcePort::Preferred };
+        self.reply_ifindex = reply_ifindex;
+        Step::Store
+    }
 }

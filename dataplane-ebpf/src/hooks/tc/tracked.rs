@@ -1,95 +1,151 @@
 //! The packets that a known flow cannot just forward: those that change its state, and about one a
 //! second, which checks that its backend and next hop still hold.
 
-use weir_abi::{Counter, Flow, FlowKey, Forwarding, Frontend, flow_kind, protocol};
+use weir_abi::{Flow, FlowKey, Forwarding, Frontend, Reason, flow_kind, protocol, side};
 
-use super::scratch::Scratch;
+use super::{scratch::Scratch, step::Step};
 use crate::{
     clock,
-    conntrack::{state, table, update},
+    conntrack::{demote, socket, state, table, update},
     context::Hook,
+    forward::{plan, source},
     lb,
-    maps::{ADDRESSES, Lookup, Only, RUNTIME},
+    maps::{self, Only, RUNTIME},
+    packet::{Packet, shape},
     report,
 };
 
-/// Whether a packet belongs to a flow.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Tracked {
-    Yes,
-    /// There is no flow, or no longer.
-    No,
-    /// It is the SYN of a new connection, on the ports of a flow whose entries may be used again.
-    Ended,
-    Unroutable,
-}
-
-#[inline(never)]
-pub fn find(hook: &Hook, scratch: &mut Scratch) -> Tracked {
-    let Scratch { packet, connection, route, .. } = scratch;
+#[inline(always)]
+pub fn find(hook: &Hook, scratch: &mut Scratch) -> Step {
+    let Scratch { packet, connection, route, new_flow, .. } = scratch;
+    new_flow.follows_ended = false;
     connection.start(packet, clock::now());
     route.forget();
-    match connection.look_up(packet) {
-        None => Tracked::No,
-        Some(_) if connection.is_settled(packet) => Tracked::Yes,
-        Some(entry) => check_and_update(hook, scratch, entry),
+    let mut found = connection.look_up(packet);
+    if found.is_none() && packet.shape == shape::ICMP_ERROR && hook.is_loopback() {
+        // The node tells itself of a dead next hop, since a direct flow has its address by then.
+        packet.key.side = side::INGRESS;
+        connection.start(packet, connection.now);
+        found = connection.look_up_again(packet).filter(|entry| skips_stack(entry));
+    }
+    let Some(entry) = found else { return Step::Classify };
+    if is_on_another_port(hook, packet, &connection.flow) {
+        if state::is_fresh(&connection.flow, RUNTIME.only().generation, connection.now) {
+            // The flow takes the copy on another port.
+            return Step::Drop;
+        }
+        entry.handshake = hook.skb.ifindex();
+    }
+    if connection.is_settled(packet) {
+        Step::Forward
+    } else {
+        check_and_update(hook, scratch, entry)
     }
 }
 
 #[inline(always)]
-fn check_and_update(hook: &Hook, scratch: &mut Scratch, entry: &mut Flow) -> Tracked {
-    let Scratch { packet, connection, route, selection, .. } = scratch;
+fn skips_stack(flow: &Flow) -> bool {
+    match flow.forwarding() {
+        Forwarding::Stack | Forwarding::Hairpin => false,
+        Forwarding::Direct | Forwarding::RedirectToIngress => true,
+    }
+}
+
+/// A moved socket still sends to its old backend. Once that has left a bridge, every port gets a copy.
+#[inline(always)]
+fn is_on_another_port(hook: &Hook, packet: &Packet, flow: &Flow) -> bool {
+    !hook.at_ingress()
+        && packet.key.protocol == protocol::UDP
+        && flow.reply == 0
+        && flow.handshake != 0
+        && flow.handshake != hook.skb.ifindex()
+}
+
+#[inline(always)]
+fn check_and_update(hook: &Hook, scratch: &mut Scratch, entry: &mut Flow) -> Step {
+    let Scratch { packet, connection, route, selection, draft, .. } = scratch;
     // Read first: a bump from here on is for the next packet to see.
     let generation = RUNTIME.only().generation;
     let fresh = state::is_fresh(&connection.flow, generation, connection.now);
-    if !packet.has_transport_header() {
-        // Nothing that could be forged so easily changes a flow or keeps it alive.
-        let routable = fresh || route.renew(hook, packet, &mut connection.flow);
-        return if routable { Tracked::Yes } else { Tracked::Unroutable };
-    }
-    let Some(peer) = table::find_peer(&packet.key, &connection.flow) else {
-        // A flood evicted the other direction.
-        table::remove_entry(&packet.key);
-        return Tracked::No;
-    };
-    if packet.opens()
-        && (update::has_ended(packet, connection, peer)
-            || !fresh && must_move(&packet.key, &connection.flow, &mut selection.frontend))
-    {
-        if update::is_reusable(packet, &connection.flow) {
-            return Tracked::Ended;
+    // Nothing without ports, which is so easily forged, changes a flow or keeps it alive.
+    let mut peer = None;
+    if packet.has_transport_header() {
+        peer = table::find_peer(&packet.key, &connection.flow);
+        let ended = match &peer {
+            Some(peer) => packet.opens() && update::has_ended(packet, connection, peer),
+            // A flood evicted the other direction. A confirmed flow's is being replaced.
+            None => !connection.confirmed || packet.opens(),
+        };
+        if ended && peer.is_some() && update::is_reusable(packet, &connection.flow) {
+            scratch.new_flow.follows_ended = true;
+            return Step::Classify;
         }
-        table::remove(&packet.key, &connection.flow);
-        return Tracked::No;
+        if ended || !fresh && must_move(hook, packet, &connection.flow, &mut selection.frontend) {
+            table::remove(&packet.key, &connection.flow);
+            return Step::Classify;
+        }
     }
+
     if !fresh {
-        if !route.renew(hook, packet, &mut connection.flow) {
-            return Tracked::Unroutable;
+        if plan::is_outdated(packet, &connection.flow)
+            && let Some(peer) = &peer
+        {
+            if connection.confirmed && hook.at_ingress() {
+                if demote::to_stack(&packet.key, &connection.flow, peer, draft) {
+                    let demoted = connection.look_up_again(packet).is_some();
+                    return if demoted { Step::Forward } else { Step::Classify };
+                }
+            } else if packet.opens() {
+                table::remove(&packet.key, &connection.flow);
+                return Step::Classify;
+            }
         }
-        update::refresh(entry, connection, generation);
+        if !route.renew(hook, packet, &mut connection.flow) {
+            return scratch.fail(Reason::NoRoute);
+        }
+        if source::check_encryption(packet, &connection.flow).is_err() {
+            return scratch.fail(Reason::Unencrypted);
+        }
+        if packet.has_transport_header() {
+            update::refresh(entry, connection, generation);
+        }
     }
-    update::advance(packet, connection, entry, peer, fresh);
-    Tracked::Yes
+    if let Some(peer) = peer {
+        update::advance(packet, connection, entry, peer, fresh);
+    }
+    Step::Forward
 }
 
 /// Whether this is a UDP flow that has lost its frontend, backend or source address.
-#[inline(always)]
-fn must_move(key: &FlowKey, flow: &Flow, frontend: &mut Frontend) -> bool {
+#[inline(never)]
+fn must_move(hook: &Hook, packet: &Packet, flow: &Flow, frontend: &mut Frontend) -> bool {
+    let key = &packet.key;
     if key.protocol != protocol::UDP || flow.reply != 0 {
         return false;
     }
     let has_node_source = match flow.forwarding() {
-        Forwarding::Hairpin => false,
-        Forwarding::Stack | Forwarding::Direct | Forwarding::RedirectToIngress => {
-            flow.to.source != key.source
-        }
+        Forwarding::Hairpin | Forwarding::RedirectToIngress => false,
+        Forwarding::Stack | Forwarding::Direct => flow.to.source != key.source,
     };
-    let moves = has_node_source && ADDRESSES.find(&flow.to.source).is_none()
-        || flow.kind == flow_kind::SERVICE
-            && !(lb::frontend::find(key, frontend)
-                && lb::still_serves(frontend, &flow.to.destination, flow.to.destination_port));
+    let moves = has_node_source && maps::local_address(&flow.to.source, key.family).is_none()
+        || has_lost_backend(hook, key, flow, frontend);
     if moves {
-        report::count(Counter::FlowMoved);
+        report::count(Reason::FlowMoved);
     }
     moves
+}
+
+#[inline(always)]
+fn has_lost_backend(hook: &Hook, key: &FlowKey, flow: &Flow, frontend: &mut Frontend) -> bool {
+    let translated = if hook.at_ingress() { None } else { socket::of_packet(hook.skb, key) };
+    let found = match translated {
+        Some(last) => lb::frontend::find_at(&last.frontend, last.frontend_port, key, frontend),
+        None if flow.kind == flow_kind::SERVICE => lb::frontend::find(key, frontend),
+        None => return false,
+    };
+    if found {
+        !lb::still_serves(frontend, &flow.to.destination, flow.to.destination_port)
+    } else {
+        flow.kind == flow_kind::SERVICE
+    }
 }

@@ -1,16 +1,17 @@
 /// The size of `weir_counters`, with room for reasons to come.
 pub const COUNTER_SLOTS: u32 = 64;
 
-macro_rules! counters {
+macro_rules! reasons {
     ($($variant:ident = $index:literal, $name:literal, $meaning:literal;)*) => {
         /// What became of a packet, or what happened on its way. The numbers are stored state.
         #[repr(u8)]
+        #[non_exhaustive]
         #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-        pub enum Counter {
+        pub enum Reason {
             $(#[doc = $meaning] $variant = $index,)*
         }
 
-        impl Counter {
+        impl Reason {
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
             /// The name in metrics and JSON.
@@ -26,7 +27,7 @@ macro_rules! counters {
     };
 }
 
-counters! {
+reasons! {
     Stack = 0, "stack", "Translated at tc and passed on to the kernel's stack.";
     Redirected = 1, "redirected", "Translated and sent on at tc.";
     Xdp = 2, "xdp", "Translated and sent on by XDP.";
@@ -71,11 +72,13 @@ counters! {
         "A new flow could not be stored. Raise --max-pending-flows, or the pod's memory limit.";
     RewriteFailed = 47, "rewrite_failed",
         "The kernel could not make the packet writable. Check the node for memory pressure.";
+    Unencrypted = 48, "unencrypted",
+        "Masquerading would put the packet under an IPsec policy that the kernel has already passed over. Let the policy cover the client's address too, or have netfilter masquerade it.";
 }
 
-impl Counter {
+impl Reason {
     pub fn from_index(index: u8) -> Option<Self> {
-        Self::ALL.iter().copied().find(|counter| *counter as u8 == index)
+        Self::ALL.iter().copied().find(|reason| *reason as u8 == index)
     }
 
     /// Whether this counts what was translated and sent on, by how.

@@ -1,0 +1,94 @@
+//! Opens a flow: gives it a backend and a plan, and stores it.
+
+use weir_abi::{Flow, Reason, device_role, flow_kind, protocol};
+
+use super::{
+    scratch::{NewFlow, Scratch},
+    step::Step,
+};
+use crate::{
+    conntrack::{SourcePort, create, table},
+    context::Hook,
+    forward::{
+        plan::{self, Request},
+        source,
+    },
+    lb::{self, Selection},
+    maps::{DEVICES, Lookup},
+    report,
+};
+
+#[inline(always)]
+pub fn store(hook: &Hook, scratch: &mut Scratch) -> Step {
+    let Scratch { packet, connection, draft, new_flow, .. } = scratch;
+    if let Err(reason) = source::check_encryption(packet, &connection.flow) {
+        return scratch.fail(reason);
+    }
+    let (NewFlow { port, reply_ifindex, .. }, kind) = (*new_flow, connection.flow.kind);
+    match create::store(hook, packet, connection, draft, port, reply_ifindex) {
+        _ if port == SourcePort::Own => return Step::Pass,
+        Err(reason) => return scratch.fail(reason),
+        Ok(()) if connection.opened => count_opened(scratch),
+        Ok(()) if kind == flow_kind::FOREIGN => report::count(Reason::FlowRenumbered),
+        Ok(()) => {}
+    }
+    Step::Forward
+}
+
+#[inline(always)]
+pub fn balance(hook: &Hook, scratch: &mut Scratch) -> Step {
+    let Scratch { packet, connection, selection, route, new_flow, .. } = scratch;
+    let client = lb::client::of_packet(hook, &packet.key);
+    let selected = lb::select(&packet.key, client, selection);
+    let masquerade = lb::masquerades(&packet.key, client, selection);
+    if new_flow.follows_ended {
+        if selected.is_ok()
+            && would_be_the_same(&connection.flow, selection, masquerade)
+            && create::reuse(packet, connection)
+        {
+            count_opened(scratch);
+            return Step::Forward;
+        }
+        table::remove(&packet.key, &connection.flow);
+    }
+
+    create::begin(packet, connection, flow_kind::SERVICE);
+    let (flow, Selection { frontend, backend }) = (&mut connection.flow, &*selection);
+    (flow.service, flow.traffic_slot) = (frontend.service, frontend.traffic_slot);
+    if let Err(reason) = selected {
+        return scratch.fail(reason);
+    }
+    let from_socket = new_flow.from_socket;
+    (flow.to.destination, flow.to.destination_port) = (backend.address, backend.port);
+    let request = Request { client, masquerade, backend_is_local: backend.local != 0, from_socket };
+    if from_socket && is_pod_link(hook.skb.ifindex()) && packet.key.protocol == protocol::UDP {
+        flow.handshake = hook.skb.ifindex();
+    }
+    connection.opened = true;
+    match plan::service(hook, packet, request, flow, route) {
+        Ok(plan) => new_flow.store_as(plan),
+        Err(reason) => scratch.fail(reason),
+    }
+}
+
+#[inline(never)]
+fn is_pod_link(ifindex: u32) -> bool {
+    DEVICES.find(&ifindex).is_some_and(|device| device.role == device_role::POD_LINK)
+}
+
+#[inline(never)]
+fn would_be_the_same(old: &Flow, selection: &Selection, masquerade: bool) -> bool {
+    old.to.destination == selection.backend.address
+        && old.to.destination_port == selection.backend.port
+        && (old.masquerade != 0) == masquerade
+        && old.service == selection.frontend.service
+        && old.traffic_slot == selection.frontend.traffic_slot
+}
+
+#[inline(never)]
+fn count_opened(scratch: &mut Scratch) {
+    let Scratch { packet, connection, .. } = scratch;
+    connection.opened = true;
+    report::count_flow(connection.flow.traffic_slot);
+    report::log_new_flow(&packet.key, &connection.flow.to);
+}

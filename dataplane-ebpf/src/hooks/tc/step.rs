@@ -1,0 +1,27 @@
+//! What becomes of a packet next.
+
+use aya_ebpf::bindings::{TC_ACT_REDIRECT, TC_ACT_SHOT, TC_ACT_UNSPEC};
+
+/// One of tc's actions, or a step of the slow path.
+#[repr(i32)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Step {
+    Pass = TC_ACT_UNSPEC,
+    Drop = TC_ACT_SHOT,
+    Redirect = TC_ACT_REDIRECT,
+
+    /// Read its headers.
+    Parse = 100,
+    /// Look for its flow.
+    Track,
+    /// It has no flow: decide whose it is.
+    Classify,
+    /// Choose a backend of the frontend in the scratch.
+    Balance,
+    /// Store the new flow in the scratch.
+    Store,
+    /// Translate and send it, as the flow in the scratch says.
+    Forward,
+    /// Count the outcome in the scratch.
+    Conclude,
+}
