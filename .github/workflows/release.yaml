@@ -11,6 +11,9 @@ jobs:
   test:
     uses: ./.github/workflows/ci.yaml
 
+  kernels:
+    uses: ./.github/workflows/kernels.yaml
+
   build:
     runs-on: ubuntu-24.04
     timeout-minutes: 120
@@ -30,7 +33,7 @@ jobs:
           path: dist
 
   publish:
-    needs: [test, build]
+    needs: [test, kernels, build]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

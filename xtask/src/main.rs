@@ -4,10 +4,12 @@ mod cargo;
 mod chart;
 mod dist;
 mod e2e;
+mod kernels;
 mod lint;
 mod paths;
 mod process;
 mod setup;
+mod suites;
 mod test;
 mod vm;
 
@@ -30,6 +32,9 @@ enum Task {
         /// Install only what building needs
         #[arg(long)]
         build_only: bool,
+        /// Install only what it takes to test on these kernels
+        #[arg(long, value_name = "KERNEL", value_delimiter = ',', conflicts_with = "build_only")]
+        vm: Vec<Kernel>,
     },
     /// Build the eBPF programs and target/release/weir
     Build,
@@ -37,6 +42,8 @@ enum Task {
     Lint,
     /// Run the linters and every test
     Test(test::Options),
+    /// Run the tests that depend on the kernel in QEMU: old and new, hardened, and arm64
+    Kernels(kernels::Options),
     /// Show weir at work on two nodes made of network namespaces
     Demo(LabArguments),
     /// Compare weir's behaviour with kube-proxy's on generated Services
@@ -83,8 +90,9 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<()> {
     const WITH_CLUSTER: &[Need] = &[Need::Compiler, Need::Lab, Need::Kubernetes];
     match task {
-        Task::Setup { build_only: true } => setup::ensure(&[Need::Compiler]),
-        Task::Setup { build_only: false } => setup::ensure(&test::needs()),
+        Task::Setup { build_only: true, .. } => setup::ensure(&[Need::Compiler]),
+        Task::Setup { vm, .. } if !vm.is_empty() => setup::ensure(&kernels::needs(&vm)),
+        Task::Setup { .. } => setup::ensure(&test::needs()),
         Task::Build => {
             setup::ensure(&[Need::Compiler])?;
             let built = cargo::build(Profile::Release, &["--package=weir"])?;
@@ -96,6 +104,7 @@ fn run(task: Task) -> Result<()> {
             lint::run()
         }
         Task::Test(options) => test::run(&options),
+        Task::Kernels(options) => kernels::run(&options),
         Task::Demo(rest) => lab("demo", Profile::Debug, &[Need::Compiler, Need::Lab], &rest),
         Task::Compare(rest) => {
             lab("compare", Profile::Debug, &[WITH_CLUSTER, &[Need::Neighbours]].concat(), &rest)

@@ -1,17 +1,19 @@
 //! `cargo xtask test`.
 
-use std::{env, path::Path};
+use std::{env, path::Path, slice};
 
 use anyhow::{Result, ensure};
 use clap::Args;
 
 use crate::{
-    cargo::{self, Built, Executable, Kind, Profile},
+    cargo::{Built, Executable, Kind},
     dist::installs,
+    kernels::{self, Selection},
     lint, paths,
     process::{self, Run, announce},
     setup::{self, Need},
-    vm::{Kernel, Vm},
+    suites::{self, ROOT_NEEDS, SMOKE, build, needs_root},
+    vm::Kernel,
 };
 
 #[derive(Args)]
@@ -26,30 +28,8 @@ pub struct Options {
     filter: Option<String>,
 }
 
-/// Part of the names of a few root tests that load every program and pass traffic.
-const SMOKE: &str = "smoke";
-
-/// Parts of `suite::test` names: what is most likely to differ between kernels. The VM also runs
-/// the ignored tests, which need what a host's kernel may lack.
-const KERNEL_DEPENDENT: [&str; 7] = [
-    SMOKE,
-    "programs::",
-    "packets::fragments::fragmented_datagrams",
-    "packets::socket_lb::pods_are_served",
-    "state::privileges::three_capabilities",
-    "state::repair::",
-    "state::restarts::a_new_agent",
-];
-
-/// What the root tests run, on any kernel.
-const ROOT_NEEDS: [Need; 6] = [
-    Need::Compiler,
-    Need::Lab,
-    Need::Kubernetes,
-    Need::OldestApiServer,
-    Need::Neighbours,
-    Need::Released,
-];
+/// What every run tries on the oldest kernel. `cargo xtask kernels` has the rest.
+const ON_OLDEST_KERNEL: [&str; 1] = [SMOKE];
 
 fn native_needs() -> Vec<Need> {
     [&ROOT_NEEDS[..], &[Need::Linters, Need::Helm, Need::Monitoring]].concat()
@@ -67,14 +47,15 @@ pub fn needs() -> Vec<Need> {
 pub fn run(options: &Options) -> Result<()> {
     let filter = options.filter.as_deref();
     if let Some(kernel) = options.vm {
-        setup::ensure(&[&ROOT_NEEDS[..], &[Need::Vm(kernel)]].concat())?;
-        return run_in_vm(&build()?, kernel, filter);
+        let selection =
+            filter.as_ref().map_or(Selection::Usual, |it| Selection::Named(slice::from_ref(it)));
+        return kernels::run_each(&[kernel], selection);
     }
     if options.installed {
         setup::ensure(&[Need::Compiler, Need::Lab])?;
         let built = build()?;
         return installs::each(|weir| {
-            root_suites(&built).try_for_each(|suite| run_suite(suite, weir, Some(SMOKE)))
+            suites::root(&built).try_for_each(|suite| run_suite(suite, weir, Some(SMOKE)))
         });
     }
     if filter.is_some() {
@@ -88,24 +69,11 @@ pub fn run(options: &Options) -> Result<()> {
     let built = build()?;
     run_natively(&built, None)?;
     if needs.contains(&Need::Vm(Kernel::OLDEST)) {
-        run_in_vm(&built, Kernel::OLDEST, Some(SMOKE))
+        kernels::run_on(Kernel::OLDEST, &built, Selection::Named(&ON_OLDEST_KERNEL))
     } else {
         eprintln!("warning: NOT tested on Linux {}: {}", Kernel::OLDEST, setup::KERNEL_ADVICE);
         Ok(())
     }
-}
-
-fn build() -> Result<Built> {
-    announce("building the tests");
-    cargo::build(Profile::Debug, &["--all-targets"])
-}
-
-fn needs_root(tests: &Executable) -> bool {
-    tests.kind == Kind::IntegrationTests && tests.package == paths::workspace().join("tests")
-}
-
-fn root_suites(built: &Built) -> impl Iterator<Item = &Executable> {
-    built.0.iter().filter(|suite| needs_root(suite))
 }
 
 /// Runs every test binary, also after a failure, so that one run shows all that is wrong.
@@ -135,38 +103,4 @@ fn run_suite(suite: &Executable, weir: &Path, filter: Option<&str>) -> Result<()
         .env("INSTA_WORKSPACE_ROOT", paths::workspace())
         .env("WEIR_BIN", weir);
     if needs_root(suite) { process::as_root(command)?.run() } else { command.run() }
-}
-
-fn run_in_vm(built: &Built, kernel: Kernel, filter: Option<&str>) -> Result<()> {
-    let mut vm = Vm::new(kernel);
-    vm.env("WEIR_BIN", built.binary("weir")?);
-    vm.env("INSTA_WORKSPACE_ROOT", paths::workspace());
-    let mut selected = 0;
-    for suite in root_suites(built) {
-        let ignored = list(suite, "--ignored")?;
-        let mut tests = list(suite, "--include-ignored")?;
-        tests.retain(|test| {
-            let name = format!("{}::{test}", suite.name);
-            match filter {
-                Some(filter) => name.contains(filter),
-                None => {
-                    ignored.contains(test)
-                        || KERNEL_DEPENDENT.iter().any(|part| name.contains(part))
-                }
-            }
-        });
-        selected += tests.len();
-        if !tests.is_empty() {
-            let path = suite.path.to_string_lossy();
-            let options = [&path, "--include-ignored", "--exact"].map(str::to_owned);
-            vm.command(&suite.package, &[&options[..], &tests].concat());
-        }
-    }
-    ensure!(selected > 0, "no root test has such a name");
-    vm.run()
-}
-
-fn list(suite: &Executable, selection: &str) -> Result<Vec<String>> {
-    let listing = process::command(&suite.path).args(["--list", selection]).read()?;
-    Ok(listing.lines().filter_map(|line| line.strip_suffix(": test")).map(str::to_owned).collect())
 }

@@ -1,9 +1,7 @@
 //! Stacked uplinks, and pod links that are not veths.
 
-use std::process::Command;
-
 use weir_tests::addresses::pod_network;
-use weir_tests::{Addresses, Lab, tools};
+use weir_tests::{Addresses, Lab};
 
 #[test]
 #[ignore = "needs a kernel with VLANs"]
@@ -31,15 +29,9 @@ fn a_bond_is_translated_once() {
 
 #[test]
 #[ignore = "needs a kernel with netkit"]
-fn a_pod_link_may_be_a_netkit_where_the_kernel_has_it() {
-    let lab = Lab::builder().start_n1();
-    let made = lab
-        .n1
-        .enter(|| Command::new("ip").args(["link", "add", "pod0", "type", "netkit"]).status());
-    if !made.unwrap().success() {
-        assert!(!tools::linux_is_at_least(6, 7), "this kernel should have netkit");
-        return eprintln!("NOT tested: this kernel is older than netkit");
-    }
+fn a_pod_link_may_be_a_netkit() {
+    let lab = Lab::builder().xdp().start_n1();
+    lab.n1.ip("link add pod0 type netkit");
     let pod = lab.n1.bare_pod("netkit");
     let (Addresses { v4, v6 }, gateway) = (pod.addresses, pod_network(1).plus(1));
     lab.n1.ip(&format!(

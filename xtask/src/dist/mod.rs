@@ -8,6 +8,7 @@ use std::{
     fmt::Write,
     fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -68,6 +69,24 @@ impl Architecture {
     pub fn compiler(self) -> String {
         format!("{}-linux-gnu-gcc", self.processor())
     }
+
+    /// `cargo build`, for programs that need no library.
+    pub fn cargo_build(self) -> Command {
+        let target = format!("{}-unknown-linux-gnu", self.processor());
+        let setting =
+            |name| format!("CARGO_TARGET_{}_{name}", target.to_uppercase().replace('-', "_"));
+        let mut cargo = cargo::command();
+        cargo
+            .args(["build", "--locked", "--target", &target])
+            .env(setting("RUSTFLAGS"), "-Ctarget-feature=+crt-static")
+            .env_remove("RUSTFLAGS");
+        if self != Self::HOST {
+            // The standard library's source is here for the BPF target, so no other download is needed.
+            cargo.arg("-Zbuild-std=std").env("RUSTC_BOOTSTRAP", "1");
+            cargo.env(setting("LINKER"), self.compiler());
+        }
+        cargo
+    }
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -100,20 +119,9 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Builds a binary that needs no library, and returns its path.
 pub fn build_static(architecture: Architecture) -> Result<PathBuf> {
-    let target = format!("{}-unknown-linux-gnu", architecture.processor());
-    announce(&format!("building weir for {target}"));
-    let setting = |name| format!("CARGO_TARGET_{}_{name}", target.to_uppercase().replace('-', "_"));
-    let mut cargo = cargo::command();
-    cargo
-        .args(["build", "--locked", "--package=weir", "--release", "--target", &target])
-        .env(setting("RUSTFLAGS"), "-Ctarget-feature=+crt-static")
-        .env_remove("RUSTFLAGS");
-    if architecture != Architecture::HOST {
-        // The standard library's source is here for the BPF target, so no other download is needed.
-        cargo.arg("-Zbuild-std=std").env("RUSTC_BOOTSTRAP", "1");
-        cargo.env(setting("LINKER"), architecture.compiler());
-    }
-    Ok(cargo::collect(&mut cargo)?.binary("weir")?.to_owned())
+    announce(&format!("building weir for {}", architecture.name()));
+    let mut cargo = architecture.cargo_build();
+    Ok(cargo::collect(cargo.args(["--package=weir", "--release"]))?.binary("weir")?.to_owned())
 }
 
 pub fn weir_image(architecture: Architecture, binary: Vec<u8>) -> Result<Image> {

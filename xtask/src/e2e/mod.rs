@@ -56,6 +56,7 @@ const STAGES: [(&str, Stage); 8] = [
 ];
 
 pub fn run(options: &Options) -> Result<()> {
+    ensure!(options.vm.foreign_root().is_none(), "the kubelet runs on this architecture only");
     let tools = [Need::Helm, Need::Lab, Need::Kubernetes, Need::Vm(options.vm), Need::Runtime];
     setup::ensure(&[&[Need::Compiler], &tools[..]].concat())?;
     let weir = match &options.binary {

@@ -3,6 +3,7 @@
 use std::{
     fs,
     path::Path,
+    process::Command,
     sync::atomic::{AtomicBool, Ordering},
 };
 
@@ -22,6 +23,11 @@ pub fn is_distribution(id: &str) -> bool {
     release.lines().any(|line| line.strip_prefix("ID=") == Some(id))
 }
 
+pub fn is_debian_12() -> bool {
+    let release = fs::read_to_string("/etc/debian_version").unwrap_or_default();
+    is_distribution("debian") && release.starts_with("12.")
+}
+
 pub fn bpftool_package() -> &'static str {
     if is_distribution("ubuntu") { "linux-tools-generic" } else { "bpftool" }
 }
@@ -32,13 +38,15 @@ pub fn refresh() -> Result<()> {
     if DONE.swap(true, Ordering::Relaxed) {
         return Ok(());
     }
-    let mut update = command("apt-get");
-    update.args(["update", "-qq"]);
+    update(as_root(command("apt-get"))?);
+    Ok(())
+}
+
+pub fn update(mut apt_get: Command) {
     // One unreachable third-party source fails the command, and spoils none of the other lists.
-    if let Err(error) = as_root(update)?.run() {
+    if let Err(error) = apt_get.args(["update", "-qq"]).run() {
         eprintln!("warning: {error}");
     }
-    Ok(())
 }
 
 pub fn offers(package: &str) -> Result<bool> {
@@ -86,7 +94,11 @@ pub fn with_missing_dependencies(package: &str) -> Result<Vec<String>> {
 /// The package that a metapackage stands for.
 pub fn first_dependency(package: &str) -> Result<String> {
     require(package)?;
-    let listing = command("apt-cache").args(["depends", package]).env("LC_ALL", "C").read()?;
+    first_dependency_by(command("apt-cache"), package)
+}
+
+pub fn first_dependency_by(mut apt_cache: Command, package: &str) -> Result<String> {
+    let listing = apt_cache.args(["depends", package]).env("LC_ALL", "C").read()?;
     let found = listing.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
     found.map(str::to_owned).with_context(|| format!("apt knows no package {package}"))
 }

@@ -2,6 +2,7 @@
 
 mod apt;
 mod download;
+mod foreign;
 mod released;
 mod rust;
 mod tools;

@@ -8,12 +8,12 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{Plan, apt, download, fill, is_complete};
+use super::{Plan, apt, download, fill, foreign, is_complete};
 use crate::{
     dist::Architecture,
     paths,
     process::{Run, command, quote},
-    vm::{self, Kernel},
+    vm::{Emulator, Kernel},
 };
 
 const GO_ARCH: &str = Architecture::HOST.name();
@@ -239,32 +239,43 @@ pub const KERNEL_ADVICE: &str = "the kernels come from Debian 12; on another sys
      linux-image package for amd64 and name the file in WEIR_KERNEL_DEB";
 
 pub fn can_obtain(kernel: Kernel) -> bool {
-    let release = fs::read_to_string("/etc/debian_version").unwrap_or_default();
-    let on_debian_12 = apt::is_distribution("debian") && release.starts_with("12.");
     let given = env::var_os("WEIR_KERNEL_DEB").is_some();
-    cfg!(target_arch = "x86_64") && (on_debian_12 || given || is_complete(&kernel.folder()))
+    cfg!(target_arch = "x86_64") && (apt::is_debian_12() || given || is_complete(&kernel.folder()))
 }
 
 pub(super) fn vm(plan: &mut Plan, kernel: Kernel) {
     plan.programs(&[("depmod", "kmod"), ("ipset", "ipset"), ("wg", "wireguard-tools")]);
     plan.programs(&[("ipvsadm", "ipvsadm"), ("xz", "xz-utils")]);
     unpacked(plan, &["busybox-static"], &["busybox"]);
-    if paths::find_program(vm::QEMU).is_none() && !is_complete(&vm::qemu_folder()) {
-        plan.step("QEMU, unpacked from the distribution".into(), || {
-            let packages = apt::with_missing_dependencies("qemu-system-x86")?;
-            fill(&vm::qemu_folder(), |folder| apt::unpack(&packages, folder))
+    let (architecture, emulator) = (kernel.architecture, Emulator(kernel.architecture));
+    if paths::find_program(&emulator.program()).is_none() && !is_complete(&emulator.folder()) {
+        plan.step(format!("{}, unpacked from the distribution", emulator.package()), move || {
+            let packages = apt::with_missing_dependencies(emulator.package())?;
+            fill(&emulator.folder(), |folder| apt::unpack(&packages, folder))
+        });
+    }
+    if let Some(root) = kernel.foreign_root().filter(|root| !is_complete(root)) {
+        plan.step(format!("Debian for {}, unpacked for QEMU", architecture.name()), move || {
+            fill(&root, |root| foreign::unpack_system(architecture, root))
         });
     }
     if !is_complete(&kernel.folder()) {
-        plan.step(format!("Debian's Linux {kernel}, unpacked for QEMU"), move || {
-            anyhow::ensure!(can_obtain(kernel), KERNEL_ADVICE);
-            fill(&kernel.folder(), |folder| {
-                match env::var_os("WEIR_KERNEL_DEB") {
-                    Some(archive) => apt::extract(Path::new(&archive), folder)?,
-                    None => apt::unpack(&[apt::first_dependency(kernel.metapackage())?], folder)?,
-                }
-                kernel.prepare()
-            })
-        });
+        plan.step(
+            format!("Debian's Linux {}, unpacked for QEMU", kernel.package_name()),
+            move || {
+                anyhow::ensure!(can_obtain(kernel), KERNEL_ADVICE);
+                fill(&kernel.folder(), |folder| {
+                    let metapackage = kernel.metapackage();
+                    match env::var_os("WEIR_KERNEL_DEB") {
+                        Some(archive) => apt::extract(Path::new(&archive), folder)?,
+                        None if architecture != Architecture::HOST => {
+                            foreign::unpack_kernel(architecture, &metapackage, folder)?;
+                        }
+                        None => apt::unpack(&[apt::first_dependency(&metapackage)?], folder)?,
+                    }
+                    kernel.prepare()
+                })
+            },
+        );
     }
 }

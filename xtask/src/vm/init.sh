@@ -9,7 +9,7 @@ export PATH=/bin
 for module in /*.ko; do
     insmod "$module"
 done
-mount -t 9p -o ro,trans=virtio,version=9p2000.L,msize=512000,cache=loose host /host
+mount -t 9p -o ro,trans=virtio,version=9p2000.L,msize=512000,cache=loose root /host
 mount -t tmpfs changes /changes
 mkdir /changes/upper /changes/work
 mount -t overlay -o lowerdir=/host,upperdir=/changes/upper,workdir=/changes/work root /guest

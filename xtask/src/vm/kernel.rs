@@ -8,27 +8,45 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
+use clap::{ValueEnum, builder::PossibleValue};
 
 use crate::{
+    dist::Architecture,
     paths,
     process::{Run, command},
 };
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Kernel {
-    #[value(name = "6.1")]
-    V6_1,
-    #[value(name = "6.12")]
-    V6_12,
+#[derive(Clone, Copy, PartialEq)]
+pub struct Kernel {
+    name: &'static str,
+    version: &'static str,
+    pub architecture: Architecture,
+    /// Has `bpf_jit_harden=2`, which makes programs longer and their jumps farther.
+    pub hardened: bool,
+    /// Parts of the names of tests whose subject it is too old to have.
+    pub lacks: &'static [&'static str],
+}
+
+impl ValueEnum for Kernel {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[
+            Self::OLDEST,
+            Self::NEWER,
+            Self { name: "6.1-hardened", hardened: true, ..Self::OLDEST },
+            Self { name: "6.12-hardened", hardened: true, ..Self::NEWER },
+            Self { name: "6.1-arm64", architecture: Architecture::Arm64, ..Self::OLDEST },
+            Self { name: "6.12-arm64", architecture: Architecture::Arm64, ..Self::NEWER },
+        ]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(self.name.into())
+    }
 }
 
 impl fmt::Display for Kernel {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::V6_1 => "6.1",
-            Self::V6_12 => "6.12",
-        })
+        formatter.write_str(self.name)
     }
 }
 
@@ -36,18 +54,38 @@ impl fmt::Display for Kernel {
 const BOOT_MODULES: [&str; 4] = ["virtio_pci", "9pnet_virtio", "9p", "overlay"];
 
 impl Kernel {
-    pub const OLDEST: Self = Self::V6_1;
+    pub const OLDEST: Self = Self {
+        name: "6.1",
+        version: "6.1",
+        architecture: Architecture::Amd64,
+        hardened: false,
+        lacks: &["netkit"],
+    };
+    const NEWER: Self = Self { name: "6.12", version: "6.12", lacks: &[], ..Self::OLDEST };
 
-    pub fn metapackage(self) -> &'static str {
-        match self {
-            Self::V6_1 => "linux-image-amd64",
-            Self::V6_12 => "linux-image-6.12-amd64",
+    pub fn metapackage(self) -> String {
+        let architecture = self.architecture.name();
+        if self.version == Self::OLDEST.version {
+            format!("linux-image-{architecture}")
+        } else {
+            format!("linux-image-{}-{architecture}", self.version)
         }
+    }
+
+    /// Hardening is a setting, and needs no package of its own.
+    pub fn package_name(self) -> &'static str {
+        self.name.trim_end_matches("-hardened")
     }
 
     /// Where its package is unpacked.
     pub fn folder(self) -> PathBuf {
-        paths::cache().join(format!("linux-{self}"))
+        paths::cache().join(format!("linux-{}", self.package_name()))
+    }
+
+    /// The guest's root, if it cannot run the host's programs.
+    pub fn foreign_root(self) -> Option<PathBuf> {
+        let folder = paths::cache().join(format!("debian-{}", self.architecture.name()));
+        (self.architecture != Architecture::HOST).then_some(folder)
     }
 
     /// The full name, as `uname -r` prints it.
@@ -57,7 +95,10 @@ impl Kernel {
             .iter()
             .find_map(|file| file.file_name()?.to_str()?.strip_prefix("vmlinuz-"))
             .context("the package holds no kernel")?;
-        ensure!(release.starts_with(&format!("{self}.")), "the package holds Linux {release}");
+        ensure!(
+            release.starts_with(&format!("{}.", self.version)),
+            "the package holds Linux {release}"
+        );
         Ok(release.to_owned())
     }
 
@@ -80,7 +121,8 @@ impl Kernel {
     pub fn write_initramfs(self, scratch: &Path) -> Result<PathBuf> {
         let root = scratch.join("initramfs");
         fs::create_dir_all(&root)?;
-        fs::copy(paths::tools_bin().join("busybox"), root.join("busybox"))?;
+        let programs = self.foreign_root().map_or_else(paths::tools_bin, |root| root.join("bin"));
+        fs::copy(programs.join("busybox"), root.join("busybox"))?;
         fs::write(root.join("init"), include_str!("init.sh"))?;
         fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
         let mut names = vec!["busybox".to_owned(), "init".to_owned()];

@@ -1,14 +1,16 @@
 //! Runs commands on another kernel, in QEMU.
 //!
 //! The guest sees the host's files at their usual paths, and its changes to them are thrown away.
+//! A guest of another architecture has a root of its own, and sees the workspace and the cache.
 //! The processor is emulated, so this needs neither root nor KVM.
 
+mod emulator;
 mod kernel;
 
 use std::{
     ffi::OsStr,
     fs,
-    path::{Path, PathBuf},
+    path::Path,
     process::Command,
     thread,
     time::{Duration, Instant},
@@ -16,24 +18,21 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 
-pub use self::kernel::Kernel;
+pub use self::{emulator::Emulator, kernel::Kernel};
 use crate::{
     paths,
     process::{self, Daemon, quote},
 };
 
-pub const QEMU: &str = "qemu-system-x86_64";
-
 /// How much longer the tests wait for anything under emulation.
 const SLOWDOWN: &str = "10";
 
-/// Ends a guest that hangs.
-const DEADLINE: Duration = Duration::from_hours(1);
+const BOOT_OPTIONS: &str = "quiet loglevel=3 panic=-1 mitigations=off init_on_alloc=0";
 
-/// Where QEMU is unpacked on a machine that has none.
-pub fn qemu_folder() -> PathBuf {
-    paths::cache().join("qemu")
-}
+const MOUNT_OPTIONS: &str = "-t 9p -o ro,trans=virtio,version=9p2000.L,msize=512000,cache=loose";
+
+/// Ends a guest that hangs.
+const DEADLINE: Duration = Duration::from_hours(3);
 
 pub struct Vm {
     kernel: Kernel,
@@ -48,8 +47,20 @@ impl Vm {
         for (name, value) in process::settings() {
             vm.env(&name.to_string_lossy(), &value);
         }
+        vm.env("WEIR_IN_VM", "1");
         vm.env("HOME", "/root");
-        vm.env("PATH", &paths::search_path());
+        if kernel.foreign_root().is_some() {
+            vm.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+            vm.script.push(format!("mkdir /host && mount {MOUNT_OPTIONS} host /host"));
+            for folder in [paths::workspace(), &paths::target(), &paths::cache()].map(quote) {
+                vm.script.push(format!("mkdir -p {folder} && mount --bind /host{folder} {folder}"));
+            }
+        } else {
+            vm.env("PATH", &paths::search_path());
+        }
+        if kernel.hardened {
+            vm.script.push("echo 2 >/proc/sys/net/core/bpf_jit_harden || status=$?".into());
+        }
         vm.env("WEIR_TOOLS", &paths::tools());
         vm.script.push(format!(
             "mkdir -p /lib/modules && mount --bind {} /lib/modules",
@@ -84,21 +95,24 @@ impl Vm {
         );
         fs::write(scratch.join("script"), script)?;
 
-        let mut qemu = emulator();
+        let emulator = Emulator(self.kernel.architecture);
+        let root = self.kernel.foreign_root();
+        let mut qemu = emulator.command();
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
             // With two emulated processors, one may run stale code that the other has patched, and
             // the guest's kernel then panics at an `int3`.
-            .args(["-accel", "tcg", "-cpu", "max,la57=off", "-smp", "1", "-m", "4G"])
+            .args(["-accel", "tcg", "-smp", "1", "-m", "4G"])
             .args(["-serial", "stdio", "-kernel"])
             .arg(self.kernel.image()?)
             .arg("-initrd")
             .arg(self.kernel.write_initramfs(scratch)?)
-            .args([
-                "-append",
-                "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off init_on_alloc=0",
-            ])
-            .args(["-virtfs", &format!("{},readonly=on", share("host", Path::new("/")))])
+            .arg("-append")
+            .arg(format!("console={} {BOOT_OPTIONS}", emulator.console()))
             .args(["-virtfs", &share("job", scratch)]);
+        let host = Path::new("/");
+        for (tag, path) in [("root", root.as_deref().unwrap_or(host)), ("host", host)] {
+            qemu.args(["-virtfs", &format!("{},readonly=on", share(tag, path))]);
+        }
         Ok(qemu)
     }
 
@@ -106,7 +120,7 @@ impl Vm {
         let mut guest = Daemon::in_view(&mut self.qemu(scratch)?)?;
         let started = Instant::now();
         while guest.is_running()? {
-            ensure!(started.elapsed() < DEADLINE, "the guest was still running after an hour");
+            ensure!(started.elapsed() < DEADLINE, "the guest was still running after three hours");
             thread::sleep(Duration::from_millis(250));
         }
 
@@ -116,22 +130,6 @@ impl Vm {
             Err(_) => bail!("Linux {} stopped before its commands had ended", self.kernel),
         }
     }
-}
-
-fn emulator() -> Command {
-    if let Some(installed) = paths::find_program(QEMU) {
-        return process::command(installed);
-    }
-    let root = qemu_folder();
-    let libraries = root.join("usr/lib/x86_64-linux-gnu");
-    let mut qemu = process::command(root.join("usr/bin").join(QEMU));
-    let older_libraries = root.join("lib/x86_64-linux-gnu");
-    qemu.env("LD_LIBRARY_PATH", format!("{}:{}", libraries.display(), older_libraries.display()))
-        .env("QEMU_MODULE_DIR", libraries.join("qemu"));
-    for firmware in ["usr/share/qemu", "usr/share/seabios"] {
-        qemu.arg("-L").arg(root.join(firmware));
-    }
-    qemu
 }
 
 fn share(tag: &str, path: &Path) -> String {
