@@ -71,3 +71,15 @@ fn weir_joins_a_link_that_is_shaped() {
 fn a_link_that_weir_serves_can_be_shaped() {
     on_each_cni(|builder| serves_and_shapes(builder, true));
 }
+
+#[test]
+fn a_pod_that_reaches_itself_is_shaped() {
+    on_each_cni(|builder| {
+        let lab = builder.start_n1();
+        let pod = lab.n1.bare_pod("shaped");
+        let link = Attachment::new(&lab.n1, &pod, lab.cni).bandwidth();
+        lab.serve(&pod, "shaped", pod.addresses, ECHO_PORT);
+        let service = lab.deploy(lab.service().backends(&[&pod]));
+        is_shaped(&lab, &link, lab.probes(&[&pod], service.internal()), "shaped");
+    });
+}

@@ -1,6 +1,8 @@
 //! weir beside real network software. With `WEIR_LAB_PROXY`, kube-proxy passes the same tests.
 
 mod bandwidth;
+mod guests;
+mod nfs;
 mod plugins;
 mod routing;
 

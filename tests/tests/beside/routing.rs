@@ -46,3 +46,14 @@ fn frames_for_keepaliveds_virtual_mac_are_the_nodes() {
         assert_everything_is_served(&builder.beside(&[Part::Keepalived]).start());
     });
 }
+
+#[test]
+fn the_uplink_may_be_a_port_of_open_vswitch() {
+    assert_everything_is_served(&Lab::builder().beside(&[Part::Ovs]).start());
+}
+
+#[test]
+#[ignore = "needs a kernel with Open vSwitch"]
+fn the_uplink_may_be_a_port_of_the_kernels_open_vswitch() {
+    assert_everything_is_served(&Lab::builder().beside(&[Part::OvsKernel]).start());
+}
