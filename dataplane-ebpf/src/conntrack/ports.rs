@@ -1,6 +1,8 @@
 //! SNAT port allocation. Storing a flow's reply entry is what takes the port.
 
-use weir_abi::{Flow, FlowKey, Reason, device_role, protocol, side, state as states, tick};
+use weir_abi::{
+    Flow, FlowKey, Reason, Rewrite, device_role, protocol, side, state as states, tick,
+};
 
 use super::{foreign, presence, state, table};
 use crate::{
@@ -104,10 +106,21 @@ fn try_port(draft: &mut Draft, attempt: u32) -> bool {
         && table::insert(&draft.reply_key, &draft.reply) == 0
 }
 
-/// Out of line, since the sums take much stack.
-#[inline(never)]
+/// [`Flow::set_nat`], in two calls, since the sums take much stack.
+#[inline(always)]
 pub(super) fn set_nat(flow: &mut Flow, key: &FlowKey, to: &FlowKey) {
-    flow.set_nat(key, to);
+    flow.check = check_of(key);
+    set_rewrite(&mut flow.to, key, to);
+}
+
+#[inline(never)]
+fn check_of(key: &FlowKey) -> u32 {
+    key.digest() as u32
+}
+
+#[inline(never)]
+fn set_rewrite(rewrite: &mut Rewrite, key: &FlowKey, to: &FlowKey) {
+    *rewrite = Rewrite::between(key, to);
 }
 
 /// Removes the flow that holds the reply key, if it may be removed by now.

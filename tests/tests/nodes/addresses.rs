@@ -21,7 +21,8 @@ fn a_balancer_address_may_be_on_the_nodes_own_subnet() {
 fn a_route_may_make_a_whole_prefix_local() {
     let lab = Lab::builder().start_n1();
     let vip = lab.n1.vip();
-    lab.n1.ip("route add local 10.201.0.0/24 dev eth0\nroute add local 2001:db8:1b:1::/96 dev eth0");
+    lab.n1
+        .ip("route add local 10.201.0.0/24 dev eth0\nroute add local 2001:db8:1b:1::/96 dev eth0");
     let service = lab.deploy(lab.service().backends(&[&lab.a1, &lab.b1]).balancer(vip));
     everyone(&lab, &service).reach(&["a1", "b1"]);
     let node_port = vip.plus(7).port(service.ports[0].node_port);

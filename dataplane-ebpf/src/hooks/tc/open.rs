@@ -85,7 +85,7 @@ fn would_be_the_same(old: &Flow, selection: &Selection, masquerade: bool) -> boo
         && old.traffic_slot == selection.frontend.traffic_slot
 }
 
-#[inline(never)]
+#[inline(always)]
 fn count_opened(scratch: &mut Scratch) {
     let Scratch { packet, connection, .. } = scratch;
     connection.opened = true;
