@@ -33,6 +33,7 @@ use weir_abi::{Prefix, RangeKey, names};
 
 pub(crate) use adopt::pinned_capacity;
 pub use attach::{Attacher, Hook, Mechanism, Outcome, PinnedHook, Survey, Target, pinned_hooks};
+pub(crate) use attach::{Order, Placement, Site};
 pub use cgroup::find_cgroup_root;
 pub use cleanup::{Removed, cleanup};
 pub use clock::now;

@@ -10,7 +10,9 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{MapData, MapError};
 use aya_obj::btf::BtfFeatures;
-use aya_obj::generated::{BPF_F_XDP_HAS_FRAGS, bpf_attach_type, bpf_map_type, bpf_prog_type};
+use aya_obj::generated::{
+    BPF_F_XDP_HAS_FRAGS, bpf_attach_type, bpf_func_id, bpf_map_type, bpf_prog_type,
+};
 use aya_obj::{EbpfSectionKind, ProgramSection};
 use weir_abi::names;
 
@@ -121,6 +123,9 @@ impl Object {
             let function = self.parsed.functions.remove(&program.function_key());
             let mut function = function.with_context(|| format!("{name} has no code"))?;
             address_values(&mut function, &singles);
+            if name == names::program::DEFERRED {
+                remove_redirects(&mut function);
+            }
             programs.insert(name.clone(), code(function, &program.section)?);
         }
         let license = std::mem::take(&mut self.parsed.license);
@@ -149,6 +154,29 @@ fn address_values(function: &mut aya_obj::Function, arrays: &[RawFd]) {
         let names_a_map = instruction.code == LOAD_WIDE && instruction.src_reg() == MAP;
         if names_a_map && arrays.contains(&instruction.imm) {
             instruction.set_src_reg(MAP_VALUE);
+        }
+    }
+}
+
+/// A qdisc ignores its filter's redirect. Since Linux 6.11 the helpers also write to a context that
+/// only tc's hooks set up, so a filter there must never call them.
+fn remove_redirects(function: &mut aya_obj::Function) {
+    use bpf_func_id::{
+        BPF_FUNC_clone_redirect, BPF_FUNC_redirect, BPF_FUNC_redirect_neigh, BPF_FUNC_redirect_peer,
+    };
+    const CALL: u8 = 0x85;
+    const MOVE: u8 = 0xb7;
+    let helpers = [
+        BPF_FUNC_redirect,
+        BPF_FUNC_redirect_neigh,
+        BPF_FUNC_redirect_peer,
+        BPF_FUNC_clone_redirect,
+    ];
+    for instruction in &mut function.instructions {
+        let calls_a_helper = instruction.code == CALL && instruction.src_reg() == 0;
+        if calls_a_helper && helpers.iter().any(|helper| *helper as i32 == instruction.imm) {
+            // A call's destination register is zero, which is also where its result goes.
+            (instruction.code, instruction.imm) = (MOVE, -libc::EOPNOTSUPP);
         }
     }
 }

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail};
+use aya_obj::generated::bpf_prog_type::{BPF_PROG_TYPE_SCHED_ACT, BPF_PROG_TYPE_SCHED_CLS};
+use weir_abi::names::program::DEFERRED;
 
 use super::map::RawMap;
 use super::refusal::explained;
@@ -28,8 +30,17 @@ impl AsFd for Program {
     }
 }
 
+/// A tc program, loaded once more.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) enum Form {
+    /// As it is, under another ID.
+    Twin,
+    /// As a filter's action.
+    Action,
+}
+
 enum Slot {
-    Waiting(Box<Code>),
+    Waiting(Arc<Code>),
     Loaded(Arc<Program>),
     /// Asking again would get the same answer, and another log.
     Refused(String),
@@ -38,6 +49,7 @@ enum Slot {
 /// The programs of one build over one set of maps. Each is verified when it is first asked for.
 pub struct Programs {
     slots: BTreeMap<String, Mutex<Slot>>,
+    forms: BTreeMap<(String, Form), Mutex<Slot>>,
     license: CString,
     btf: OwnedFd,
     /// The waiting programs name their maps by these descriptors.
@@ -51,8 +63,16 @@ impl Programs {
         btf: OwnedFd,
         maps: Vec<RawMap>,
     ) -> Self {
-        let waiting = |(name, code)| (name, Mutex::new(Slot::Waiting(Box::new(code))));
-        Self { slots: code.into_iter().map(waiting).collect(), license, btf, _maps: maps }
+        let (mut slots, mut forms) = (BTreeMap::new(), BTreeMap::new());
+        for (name, code) in code {
+            let code = Arc::new(code);
+            let waiting = || Mutex::new(Slot::Waiting(code.clone()));
+            if code.program_type == BPF_PROG_TYPE_SCHED_CLS as u32 && name != DEFERRED {
+                forms.extend([Form::Twin, Form::Action].map(|it| ((name.clone(), it), waiting())));
+            }
+            slots.insert(name, waiting());
+        }
+        Self { slots, forms, license, btf, _maps: maps }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -62,14 +82,26 @@ impl Programs {
     /// By one of [`weir_abi::names::program`].
     pub fn get(&self, name: &str) -> Result<Arc<Program>> {
         let slot = self.slots.get(name).with_context(|| format!("there is no program {name}"))?;
+        self.load(name, slot, None)
+    }
+
+    pub(super) fn get_as(&self, name: &str, form: Form) -> Result<Arc<Program>> {
+        let slot = self.forms.get(&(name.to_owned(), form));
+        self.load(name, slot.with_context(|| format!("{name} is no tc program"))?, Some(form))
+    }
+
+    fn load(&self, name: &str, slot: &Mutex<Slot>, form: Option<Form>) -> Result<Arc<Program>> {
         let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
-        let code = match &*slot {
+        let mut code = match &*slot {
             Slot::Loaded(program) => return Ok(program.clone()),
             Slot::Refused(reason) => bail!("{reason}"),
-            Slot::Waiting(code) => code,
+            Slot::Waiting(code) => code.clone(),
         };
+        if form == Some(Form::Action) {
+            Arc::make_mut(&mut code).program_type = BPF_PROG_TYPE_SCHED_ACT as u32;
+        }
         let attach_type = code.attach_type;
-        let fd = explained(name, |log| load::program(code, &self.license, self.btf.as_fd(), log))
+        let fd = explained(name, |log| load::program(&code, &self.license, self.btf.as_fd(), log))
             .inspect_err(|reason| *slot = Slot::Refused(reason.to_string()))?;
         let info = load::program_info(fd.as_fd())?;
         let program = Arc::new(Program {

@@ -79,6 +79,11 @@ impl RuntimeWords {
     words!(generation, epoch, heartbeat, trace_until, draining, synced, node_ineligible);
     words!(trace_lost, ports_released, holding);
 
+    /// See [`Runtime::WAITING_SINCE`].
+    pub(crate) fn waiting_since(&self) -> &AtomicU32 {
+        &self.0.atomics()[offset_of!(Runtime, reserved) / size_of::<u32>() + Runtime::WAITING_SINCE]
+    }
+
     pub fn bump_generation(&self) {
         self.generation().fetch_add(1, Ordering::SeqCst);
     }

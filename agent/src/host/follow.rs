@@ -1,9 +1,10 @@
 //! Keeps a [`Snapshot`] up to date from the kernel's notifications.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use netlink_bindings::tc::Tcmsg;
 use netlink_bindings::traits::NetlinkRequest;
 
 use super::snapshot::{PolicyRule, Snapshot};
@@ -60,6 +61,8 @@ struct State {
     multipath: HashSet<u32>,
     /// The kernel may have dropped routes without a word.
     routes_in_doubt: bool,
+    /// The devices whose qdiscs or filters have changed.
+    tc_changes: BTreeSet<u32>,
     /// Routing rules may be alike in all that is kept of them, so a change has them read again.
     rules_changed: bool,
 }
@@ -139,7 +142,15 @@ impl State {
             }
             RTM_NEWNEXTHOP => changes.paths = true,
             RTM_DELNEXTHOP => (self.routes_in_doubt, changes.paths) = (true, true),
-            libc::RTM_DELQDISC | libc::RTM_DELTFILTER => changes.filters = true,
+            libc::RTM_NEWQDISC
+            | libc::RTM_NEWTFILTER
+            | libc::RTM_DELQDISC
+            | libc::RTM_DELTFILTER => {
+                changes.filters |=
+                    matches!(message.kind, libc::RTM_DELQDISC | libc::RTM_DELTFILTER);
+                let header = Tcmsg::new_from_slice(message.payload.get(..Tcmsg::len())?)?;
+                self.tc_changes.insert(header.ifindex.cast_unsigned());
+            }
             _ => {}
         }
         Some(())
@@ -219,6 +230,11 @@ impl Follower {
 
     pub fn snapshot(&self) -> &Snapshot {
         &self.state.snapshot
+    }
+
+    /// The devices whose qdiscs or filters have changed since the last call.
+    pub(crate) fn take_tc_changes(&mut self) -> BTreeSet<u32> {
+        std::mem::take(&mut self.state.tc_changes)
     }
 
     /// Applies the notifications that are waiting, without blocking.

@@ -1,23 +1,28 @@
 //! Which hooks each device should have, and has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::time::Instant;
 
 use anyhow::Result;
 use tracing::{debug, info, warn};
 use weir_abi::names;
 
+use super::grace::{self, Grace};
 use super::status::DeviceStatus;
-use crate::dataplane::{Attacher, Hook, Target};
+use crate::dataplane::{Attacher, Hook, Placement, Site, Target};
 use crate::host::{Class, Link, Role, Snapshot, XdpProbe};
 
 /// What was last done for a device.
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
 struct Hooked {
     wanted: Vec<Hook>,
+    site: Site,
     attached: Vec<Hook>,
+    waiting: bool,
     problems: Vec<String>,
     outer_programs: Vec<u32>,
+    caveat: Option<String>,
     xdp_target: bool,
 }
 
@@ -28,6 +33,10 @@ pub struct Attachments<'a> {
     cgroup: Option<PathBuf>,
     sockets_attached: bool,
     devices: BTreeMap<u32, Hooked>,
+    /// The pod links whose CNI may still be at work.
+    new_links: BTreeMap<u32, Grace>,
+    /// The devices whose qdiscs or filters have changed since they were last hooked.
+    tc_changes: BTreeSet<u32>,
     repairs: u64,
 }
 
@@ -46,8 +55,35 @@ fn wanted_hooks(link: &Link, class: &Class) -> Vec<Hook> {
 
 impl<'a> Attachments<'a> {
     pub fn new(attacher: Attacher<'a>, cgroup: Option<PathBuf>) -> Self {
-        let (xdp, devices) = (XdpProbe::open(), BTreeMap::new());
-        Self { attacher, xdp, cgroup, sockets_attached: false, devices, repairs: 0 }
+        Self {
+            attacher,
+            xdp: XdpProbe::open(),
+            cgroup,
+            sockets_attached: false,
+            devices: BTreeMap::new(),
+            new_links: BTreeMap::new(),
+            tc_changes: BTreeSet::new(),
+            repairs: 0,
+        }
+    }
+
+    pub fn note_tc_changes(&mut self, devices: BTreeSet<u32>) {
+        let is_hooked =
+            |index: &u32| self.devices.get(index).is_some_and(|it| !it.wanted.is_empty());
+        self.tc_changes.extend(devices.into_iter().filter(is_hooked));
+    }
+
+    /// Whether [`Self::hook_devices`] has work even if no device has changed.
+    pub fn is_due(&self) -> bool {
+        let now = Instant::now();
+        !self.tc_changes.is_empty() || self.new_links.values().any(|grace| grace.is_over(now))
+    }
+
+    /// The last heartbeat from before the oldest pod link that is still without hooks.
+    pub fn waiting_since(&self) -> Option<u32> {
+        let waits = |index| self.devices.get(index).is_some_and(|hooked| hooked.waiting);
+        let waiting = self.new_links.iter().filter(|(index, _)| waits(*index));
+        waiting.map(|(_, grace)| grace.heartbeat.max(1)).min()
     }
 
     /// How many hooks were found detached, and put back.
@@ -69,15 +105,37 @@ impl<'a> Attachments<'a> {
         host: &Snapshot,
         classes: &BTreeMap<u32, Class>,
         audit: bool,
+        heartbeat: u32,
     ) -> Result<()> {
         // Uplinks first, and what loses its hooks last, so that no packet crosses none.
         let mut links: Vec<_> = host.links().collect();
         links.sort_by_key(|link| classes[&link.index].role);
+        let (is_first_look, now) = (self.devices.is_empty(), Instant::now());
+        let announced = std::mem::take(&mut self.tc_changes);
         for link in links {
             let class = &classes[&link.index];
             let wanted = wanted_hooks(link, class);
-            if audit || self.devices.get(&link.index).is_none_or(|done| done.wanted != wanted) {
-                self.hook_device(link, class, wanted)?;
+            let tc_changed = announced.contains(&link.index);
+            let was_hooked = self.devices.get(&link.index).is_some_and(|it| !it.wanted.is_empty());
+            if !is_first_look && !was_hooked && class.role == Role::PodLink {
+                let quiet =
+                    if self.uses_filters() { grace::BEFORE_CLSACT } else { grace::BEFORE_QUEUE };
+                self.new_links.insert(link.index, Grace::begin(quiet, now, heartbeat));
+            }
+            if let Some(grace) = self.new_links.get_mut(&link.index) {
+                grace.watch(host, link, tc_changed, now);
+                if grace.is_over(now) || class.role != Role::PodLink {
+                    self.new_links.remove(&link.index);
+                }
+            }
+            let site = match class.role {
+                Role::PodLink if self.new_links.contains_key(&link.index) => Site::NewPodLink,
+                Role::PodLink => Site::PodLink,
+                _ => Site::Uplink,
+            };
+            let is_done = |done: &Hooked| done.wanted == wanted && done.site == site;
+            if audit || tc_changed || !self.devices.get(&link.index).is_some_and(is_done) {
+                self.hook_device(link, class, wanted, site)?;
             }
         }
 
@@ -91,18 +149,30 @@ impl<'a> Attachments<'a> {
             }
         }
         self.devices.retain(|index, _| classes.contains_key(index));
+        self.new_links.retain(|index, _| classes.contains_key(index));
         Ok(())
     }
 
-    fn hook_device(&mut self, link: &Link, class: &Class, wanted: Vec<Hook>) -> Result<()> {
+    fn hook_device(
+        &mut self,
+        link: &Link,
+        class: &Class,
+        wanted: Vec<Hook>,
+        site: Site,
+    ) -> Result<()> {
         let device = link.name.as_str();
         let before = self.devices.get(&link.index).cloned();
         let is_new = before.as_ref().is_none_or(|before| before.wanted != wanted);
         let before = before.unwrap_or_default();
-        let mut now = Hooked { wanted, ..Hooked::default() };
+        let mut now = Hooked { wanted, site, ..Hooked::default() };
         for &hook in &now.wanted {
-            match self.attacher.ensure(link.index, hook) {
-                Ok(outcome) => {
+            match self.attacher.place(link.index, hook, site) {
+                Ok(Placement::Waiting) => {
+                    now.waiting = true;
+                    break;
+                }
+                Ok(Placement::Attached { outcome, caveat }) => {
+                    now.caveat = now.caveat.or(caveat);
                     if outcome.changed && before.attached.contains(&hook) {
                         warn!(device, program = hook.program(), "a hook was detached; repaired");
                         self.repairs += 1;
@@ -123,6 +193,9 @@ impl<'a> Attachments<'a> {
             && now.attached.contains(&Hook::Xdp)
             && self.xdp.is_target(link.index, device);
 
+        if now.waiting != before.waiting || is_new {
+            self.attacher.note_waiting(link.index, now.waiting)?;
+        }
         if is_new {
             let programs: Vec<_> = now.wanted.iter().map(|hook| hook.program()).collect();
             self.attacher.retain(Target::Device(link.index), &programs)?;
@@ -135,6 +208,9 @@ impl<'a> Attachments<'a> {
         }
         for problem in now.problems.iter().filter(|problem| !before.problems.contains(problem)) {
             warn!(device, "cannot hook a device: {problem}");
+        }
+        if let Some(caveat) = now.caveat.as_ref().filter(|_| now.caveat != before.caveat) {
+            warn!(device, "cannot run after the other egress programs: {caveat}");
         }
         if !now.outer_programs.is_empty() && now.outer_programs != before.outer_programs {
             let programs = &now.outer_programs;

@@ -2,6 +2,7 @@
 
 mod attachments;
 mod facts;
+mod grace;
 mod map_cache;
 mod maps;
 mod prefixes;

@@ -142,6 +142,7 @@ impl<'a> Reconciler<'a> {
         let regraded = self.rules.catch_up();
         let started = now();
         let changes = self.follower.catch_up().context("cannot read the node's devices")?;
+        self.attachments.note_tc_changes(self.follower.take_tc_changes());
         if changes.paths {
             self.dataplane.runtime().bump_generation();
         }
@@ -156,7 +157,7 @@ impl<'a> Reconciler<'a> {
                 self.edits += edits;
             }
         }
-        if changes.snapshot || regraded || depth > Depth::Changes {
+        if changes.snapshot || regraded || self.attachments.is_due() || depth > Depth::Changes {
             self.apply(depth == Depth::Audit, started)?;
         }
         if self.dataplane.is_in_charge() {
@@ -165,7 +166,7 @@ impl<'a> Reconciler<'a> {
         Ok(())
     }
 
-    /// Tells the socket programs that every pod link that existed at `time` is hooked.
+    /// Tells the socket programs that every pod link that existed at `time` is hooked, or waits.
     fn beat(&self, time: u32) {
         self.dataplane.runtime().heartbeat().store(time, SeqCst);
     }
@@ -207,7 +208,14 @@ impl<'a> Reconciler<'a> {
                 // They go first, to learn which network namespaces are older than the heartbeat.
                 self.attachments.hook_sockets()?;
             }
-            self.attachments.hook_devices(host, &classes, audit)?;
+            let runtime = self.dataplane.runtime();
+            self.attachments.hook_devices(
+                host,
+                &classes,
+                audit,
+                runtime.heartbeat().load(SeqCst),
+            )?;
+            runtime.waiting_since().store(self.attachments.waiting_since().unwrap_or(0), SeqCst);
             if audit {
                 self.beat(started);
                 self.attachments.hook_sockets()?;

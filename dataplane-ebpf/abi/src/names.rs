@@ -60,6 +60,14 @@ pub mod program {
     /// For devices with no Ethernet header.
     pub const INGRESS_L3: &str = "weir_ingress_l3";
     pub const EGRESS_L3: &str = "weir_egress_l3";
+    /// On a pod link's egress hook, it leaves the work of [`EGRESS`] to [`DEFERRED`] on a qdisc.
+    #[doc(hidden)]
+    pub const DEFER: &str = "weir_defer";
+    #[doc(hidden)]
+    pub const DEFERRED: &str = "weir_deferred";
+    /// It does nothing, and holds a place on a tcx hook.
+    #[doc(hidden)]
+    pub const IDLE: &str = "weir_idle";
     /// Programs of type `cgroup_sock_addr`; each one's section names its hook.
     pub const SOCKET: [&str; 8] = [
         "weir_recvmsg4",

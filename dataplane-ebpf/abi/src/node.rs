@@ -140,6 +140,13 @@ pub struct Runtime {
     pub clock: u64,
 }
 
+#[doc(hidden)]
+impl Runtime {
+    /// The word of `reserved` that holds the last heartbeat from before the oldest pod link whose
+    /// hooks wait for its CNI; zero if none waits.
+    pub const WAITING_SINCE: usize = 0;
+}
+
 /// Values of [`Device::role`].
 pub mod device_role {
     /// No hooks: a pod bridge, a port of a bond or an uplink bridge, or an excluded device.

@@ -5,11 +5,10 @@ use weir_abi::{Flow, Forwarding, NextHop, Reason, flow_kind, side, state};
 
 use super::{
     entry::Connection,
-    ports::{self, Draft, SourcePort},
+    ports::{self, Draft},
     table,
 };
 use crate::{
-    context::Hook,
     maps::{Only, RUNTIME},
     packet::Packet,
     sys::{self, ALREADY_EXISTS},
@@ -27,23 +26,6 @@ pub fn begin(packet: &Packet, connection: &mut Connection, kind: u8) {
     (flow.to.destination, flow.to.destination_port) = (key.destination, key.destination_port);
 }
 
-/// Stores the reply entry, which allocates the source port, and then the request entry. The replies
-/// should leave by the device `reply_ifindex`, unless that is zero.
-#[inline(always)]
-pub fn store(
-    hook: &Hook,
-    packet: &Packet,
-    connection: &mut Connection,
-    draft: &mut Draft,
-    port: SourcePort,
-    reply_ifindex: u32,
-) -> Result<(), Reason> {
-    draft_reply(packet, &connection.flow, draft, reply_ifindex);
-    ports::allocate(hook, draft, port)?;
-    ports::set_nat(&mut connection.flow, &packet.key, &draft.translated);
-    store_request(packet, connection, draft)
-}
-
 /// Starts the next connection in the entries of the ended one in `connection`.
 #[inline(never)]
 pub fn reuse(packet: &Packet, connection: &Connection) -> bool {
@@ -57,8 +39,9 @@ pub fn reuse(packet: &Packet, connection: &Connection) -> bool {
     true
 }
 
+/// The replies should leave by the device `ifindex`, unless that is zero.
 #[inline(never)]
-fn draft_reply(packet: &Packet, flow: &Flow, draft: &mut Draft, ifindex: u32) {
+pub fn draft_reply(packet: &Packet, flow: &Flow, draft: &mut Draft, ifindex: u32) {
     let (way, reply) = (flow.forwarding(), &mut draft.reply);
     sys::copy(reply, flow);
     reply.next_hop = NextHop { ifindex, ..NextHop::zeroed() };
@@ -75,14 +58,17 @@ fn draft_reply(packet: &Packet, flow: &Flow, draft: &mut Draft, ifindex: u32) {
     draft.translated = flow.to.applied_to(&packet.key);
     draft.untranslated_reply = packet.key.reversed(0);
     draft.reply_side = way.peer_side(packet.key.side);
+    sys::clear_return_register();
 }
 
-#[inline(never)]
-fn store_request(
+/// Comes after the reply entry, whose place in the table settles the source port.
+#[inline(always)]
+pub fn store_request(
     packet: &Packet,
     connection: &mut Connection,
     draft: &mut Draft,
 ) -> Result<(), Reason> {
+    ports::set_nat(&mut connection.flow, &packet.key, &draft.translated);
     match table::insert(&packet.key, &connection.flow) {
         0 => {
             retire_old_masquerade(packet, draft);

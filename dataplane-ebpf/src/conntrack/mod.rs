@@ -5,7 +5,7 @@ pub mod demote;
 mod entry;
 pub mod foreign;
 pub mod null_binding;
-mod ports;
+pub mod ports;
 pub mod presence;
 pub mod socket;
 pub mod state;

@@ -1,7 +1,7 @@
 //! SNAT port allocation. Storing a flow's reply entry is what takes the port.
 
 use weir_abi::{
-    Flow, FlowKey, Reason, Rewrite, device_role, protocol, side, state as states, tick,
+    Flow, FlowKey, Reason, device_role, protocol, side, state as states, tick,
 };
 
 use super::{foreign, presence, state, table};
@@ -48,7 +48,7 @@ struct Search<'a> {
 
 /// Sets the draft's source port, and stores its reply entry.
 #[inline(always)]
-pub(super) fn allocate(hook: &Hook, draft: &mut Draft, port: SourcePort) -> Result<(), Reason> {
+pub fn allocate(hook: &Hook, draft: &mut Draft, port: SourcePort) -> Result<(), Reason> {
     if port != SourcePort::Any {
         let free = port == SourcePort::Own || !is_in_foreign_use(hook, draft);
         if free && try_port(draft, ATTEMPTS_ON_FREE) {
@@ -106,21 +106,9 @@ fn try_port(draft: &mut Draft, attempt: u32) -> bool {
         && table::insert(&draft.reply_key, &draft.reply) == 0
 }
 
-/// [`Flow::set_nat`], in two calls, since the sums take much stack.
-#[inline(always)]
+#[inline(never)]
 pub(super) fn set_nat(flow: &mut Flow, key: &FlowKey, to: &FlowKey) {
-    flow.check = check_of(key);
-    set_rewrite(&mut flow.to, key, to);
-}
-
-#[inline(never)]
-fn check_of(key: &FlowKey) -> u32 {
-    key.digest() as u32
-}
-
-#[inline(never)]
-fn set_rewrite(rewrite: &mut Rewrite, key: &FlowKey, to: &FlowKey) {
-    *rewrite = Rewrite::between(key, to);
+    flow.set_nat(key, to);
 }
 
 /// Removes the flow that holds the reply key, if it may be removed by now.

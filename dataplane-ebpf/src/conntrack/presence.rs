@@ -6,7 +6,8 @@ use crate::maps::{Only, PRESENCE, RUNTIME};
 
 #[inline(always)]
 fn slot<'run>(digest: u64) -> Option<&'run mut Presence> {
-    PRESENCE.only().slots.get_mut(Presence::index(digest))
+    // Linux 6.1 knows no bound for the result of an `or`, so the check must stay.
+    PRESENCE.only().slots.get_mut(crate::sys::opaque(Presence::index(digest)))
 }
 
 #[inline(always)]

@@ -12,6 +12,7 @@ use aya_ebpf::{
         bpf_adj_room_mode::BPF_ADJ_ROOM_MAC,
     },
     helpers::generated as helpers,
+    programs::TcContext,
 };
 use bytemuck::Pod;
 use weir_abi::{Device, FlowKey, device_role, family};
@@ -71,6 +72,12 @@ macro_rules! call {
 }
 
 impl<'a> Skb<'a> {
+    #[inline(always)]
+    pub fn new(context: &'a TcContext) -> Self {
+        // SAFETY: a `TcContext` holds the running program's context.
+        unsafe { Self::from_raw(context.skb.skb) }
+    }
+
     /// # Safety
     /// `skb` is the running program's context.
     #[inline(always)]
@@ -160,6 +167,17 @@ impl<'a> Skb<'a> {
     #[inline(always)]
     pub fn mark(self) -> u32 {
         field!(self, mark)
+    }
+
+    #[inline(always)]
+    pub fn priority(self) -> u32 {
+        field!(self, priority)
+    }
+
+    #[inline(always)]
+    pub fn set_priority(self, priority: u32) {
+        // SAFETY: the context is valid, and this field is writable.
+        unsafe { write_volatile(&raw mut (*self.raw()).priority, priority) }
     }
 
     #[inline(always)]

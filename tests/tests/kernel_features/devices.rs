@@ -1,7 +1,7 @@
 //! Stacked uplinks, and pod links that are not veths.
 
 use weir_tests::addresses::pod_network;
-use weir_tests::{Addresses, Lab};
+use weir_tests::{Addresses, Lab, eventually};
 
 #[test]
 #[ignore = "needs a kernel with VLANs"]
@@ -56,7 +56,20 @@ fn a_pod_link_may_be_a_netkit() {
     lab.serve(&pod, "netkit", pod.addresses, 8080);
     lab.assert_serves(&[&pod]);
     let service = lab.deploy(lab.service().backends(&[&pod, &lab.a1, &lab.b1]).with_node_ports());
-    for target in [service.internal(), service.on(&lab.n1)] {
-        lab.probes(&[&pod], target).reach(&["netkit", "a1", "b1"]);
-    }
+    let is_served = || {
+        for target in [service.internal(), service.on(&lab.n1)] {
+            lab.probes(&[&pod], target).reach(&["netkit", "a1", "b1"]);
+        }
+    };
+    is_served();
+
+    // Another owner's filter moves weir's egress program to a qdisc.
+    lab.n1.sh("tc qdisc add dev pod0 clsact
+               tc filter add dev pod0 egress protocol all u32 match u32 0 0 classid 1:1");
+    eventually(|| {
+        let filters = lab.n1.sh("tc filter show dev pod0");
+        anyhow::ensure!(filters.contains("weir_deferred"), filters);
+        Ok(())
+    });
+    is_served();
 }

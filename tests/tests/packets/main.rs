@@ -10,6 +10,7 @@ mod headers;
 mod icmp;
 mod neighbours;
 mod other_programs;
+mod shared_hooks;
 mod socket_lb;
 mod split_buffers;
 mod sys;

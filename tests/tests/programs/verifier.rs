@@ -8,7 +8,7 @@ fn smoke_every_program_loads_within_half_of_the_verifiers_limit() {
         let options = Options { sizes: Sizes::SMALL, log, ..Options::default() };
         let dataplane = Dataplane::unpinned(&options).unwrap();
         let programs = dataplane.programs();
-        assert_eq!(programs.names().count(), 13);
+        assert_eq!(programs.names().count(), 16);
         for name in programs.names() {
             let verified = programs.get(name).unwrap().verified_instructions;
             println!("{name}: {verified}");

@@ -65,11 +65,13 @@ fn hook_with_clsact(node: &Node) -> Vec<(String, Vec<String>)> {
 fn clsact_filters_share_their_qdisc_and_are_replaced_in_place() {
     let lab = Lab::builder().build();
     let node = &lab.n1;
-    node.sh("tc qdisc add dev veth-a2 ingress
+    node.sh("ip link add up0 up type veth peer name up1
+             ip address add 198.18.0.1/24 dev up0
+             tc qdisc add dev up0 ingress
              tc qdisc add dev eth0 clsact
              tc filter add dev eth0 ingress pref 1 protocol ip u32 match ip dport 9 0xffff");
     let problems = hook_with_clsact(node);
-    assert!(matches!(&problems[..], [(name, _)] if name == "veth-a2"), "{problems:?}");
+    assert!(matches!(&problems[..], [(name, _)] if name == "up0"), "{problems:?}");
     assert!(problems[0].1[0].contains("`ingress` qdisc"), "{problems:?}");
 
     let service = lab.service().backends(&[&lab.a1, &lab.b1]).balancer(node.vip());

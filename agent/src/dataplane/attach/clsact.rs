@@ -1,227 +1,209 @@
-//! tc filters on a clsact qdisc, for kernels before 6.6, which have no tcx.
+//! Keeps a filter of weir's first on its hook, for kernels before 6.6, which have no tcx.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
-use netlink_bindings::tc::{OptionsMsg, Request, Tcmsg};
+use anyhow::{Context, Result};
+use weir_abi::names::program::IDLE;
 
-use super::hook::{Outcome, Side};
+use super::filters::{self, Classifier, FIRST_U32_KEY, Filter, Parent, SPARE_HANDLE, Slot};
+use super::hook::Outcome;
 use crate::dataplane::pins;
-use crate::dataplane::programs::Program;
-use crate::netlink::{Socket, errno, text};
+use crate::dataplane::programs::{Form, Program, Programs};
+use crate::netlink::Socket;
 
-/// An empty directory among a device's pins: weir added the qdisc, and may remove it.
-pub const QDISC_NOTE: &str = "own-qdisc";
+/// Ahead of most, and seldom asked for: a priority that weir holds takes no other kind of filter.
+const PRIORITY: u32 = 7;
 
-/// The handle that tells weir's filters from others.
-const HANDLE: u32 = u32::from_be_bytes(*b"weir");
-const QDISC_HANDLE: u32 = 0xffff_0000;
-const QDISC_PARENT: u32 = 0xffff_fff1;
-const ALL_PROTOCOLS: u16 = 3;
-
-const TCA_BPF_FLAG_ACT_DIRECT: u32 = 1;
-
-impl Side {
-    fn parent(self) -> u32 {
-        match self {
-            Self::Ingress => 0xffff_fff2,
-            Self::Egress => 0xffff_fff3,
-        }
-    }
+/// A filter that should be there.
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    pub ifindex: u32,
+    pub parent: Parent,
+    /// The filter's, and its pin's.
+    pub name: &'a str,
+    pub program: &'a str,
+    pub handle: u32,
+    pub pin: &'a Path,
 }
 
-fn header(ifindex: u32, parent: u32, handle: u32) -> Tcmsg {
-    Tcmsg { ifindex: ifindex.cast_signed(), handle, parent, ..Tcmsg::new() }
+pub struct Clsact<'a> {
+    pub socket: Socket,
+    programs: &'a Programs,
+    /// Once the kernel has refused a program as an action. Asking again would run `modprobe`.
+    lacks_actions: bool,
 }
 
-fn qdisc_header(ifindex: u32) -> Tcmsg {
-    header(ifindex, QDISC_PARENT, QDISC_HANDLE)
-}
-
-fn filter_header(ifindex: u32, side: Side, priority: u32) -> Tcmsg {
-    let info = priority << 16 | u32::from(ALL_PROTOCOLS.to_be());
-    Tcmsg { info, ..header(ifindex, side.parent(), HANDLE) }
-}
-
-struct Filter {
-    priority: u32,
-    /// Set if it is weir's.
-    own_name: Option<String>,
-    program_id: Option<u32>,
-}
-
-pub struct Clsact(Socket);
-
-impl Clsact {
-    pub fn open() -> io::Result<Self> {
-        Socket::open(libc::NETLINK_ROUTE).map(Self)
+impl<'a> Clsact<'a> {
+    pub fn open(programs: &'a Programs) -> io::Result<Self> {
+        Ok(Self { socket: Socket::open(libc::NETLINK_ROUTE)?, programs, lacks_actions: false })
     }
 
-    /// In the order in which they run; none if the device or the qdisc is gone.
-    fn filters(&mut self, ifindex: u32, side: Side) -> io::Result<Vec<Filter>> {
-        let dump = Request::new().op_gettfilter_dump(&header(ifindex, side.parent(), 0));
-        let mut filters = Vec::new();
-        self.0.ask(&dump, |(header, filter)| {
-            let options = match filter.get_options() {
-                Ok(OptionsMsg::Bpf(options)) => Some(options),
-                _ => None,
-            };
-            let name = options.and_then(|options| options.get_name().ok()).map(text);
-            // A handle of zero heads the filters of one priority.
-            if header.handle != 0 {
-                filters.push(Filter {
-                    priority: header.info >> 16,
-                    own_name: name.filter(|_| header.handle == HANDLE),
-                    program_id: options.and_then(|options| options.get_id().ok()),
-                });
-            }
-        })?;
-        Ok(filters)
+    pub fn list(&mut self, ifindex: u32, parent: Parent) -> Result<Vec<Filter>> {
+        filters::list(&mut self.socket, ifindex, parent).context("cannot list its tc filters")
     }
 
-    /// How many filters on a side are not weir's.
-    pub fn count_others(&mut self, ifindex: u32, side: Side) -> io::Result<usize> {
-        Ok(self.filters(ifindex, side)?.iter().filter(|filter| filter.own_name.is_none()).count())
-    }
-
-    /// The devices that have an `ingress` qdisc in the place of a clsact.
-    pub fn ingress_qdiscs(&mut self) -> io::Result<Vec<u32>> {
-        let mut devices = Vec::new();
-        self.0.ask(&Request::new().op_getqdisc_dump(&Tcmsg::new()), |(header, qdisc)| {
-            if qdisc.get_kind() == Ok(c"ingress") {
-                devices.push(header.ifindex.cast_unsigned());
-            }
-        })?;
-        Ok(devices)
-    }
-
-    pub fn ensure(
-        &mut self,
-        path: &Path,
-        name: &str,
-        program: &Program,
-        ifindex: u32,
-        side: Side,
-    ) -> Result<Outcome> {
-        let mut filters = self.filters(ifindex, side).context("cannot list its tc filters")?;
-        if side == Side::Egress {
-            filters.reverse();
-        }
-        let own = filters.iter().find(|filter| filter.own_name.is_some());
-        let changed = own.is_none_or(|own| own.program_id != Some(program.id));
-        if own.is_none() {
-            self.ensure_qdisc(path, ifindex)?;
-        }
-        // The pin comes first: it is how a later agent or a cleanup knows where to look.
-        if changed || !path.exists() {
-            pins::pin(program.as_fd(), path).context("cannot pin its program")?;
-        }
-        let Some(own) = own else {
-            self.add(name, program, ifindex, side, &filters).context("cannot add a tc filter")?;
-            return Ok(Outcome { changed, outer_programs: Vec::new() });
+    /// `present` is what the parent holds.
+    pub fn ensure_first(&mut self, wanted: Wanted<'_>, present: &[Filter]) -> Result<Outcome> {
+        let own: Vec<_> = present.iter().filter(|it| it.is_named(wanted.name)).collect();
+        let others: Vec<_> = present.iter().filter(|it| it.is_foreign()).collect();
+        let ahead: Vec<_> = present.iter().take_while(|it| it.is_foreign()).collect();
+        let mut slots: Vec<_> = own.iter().filter_map(|filter| filter.slot).collect();
+        let changed = match slots.first() {
+            Some(slot) => own[0].program_id != Some(self.program(wanted.program, *slot)?.id),
+            None => true,
         };
+        self.pin(wanted, changed)?;
+
+        let is_placed =
+            ahead.is_empty() && slots.first().is_some_and(|it| it.handle != SPARE_HANDLE);
+        let moved = if is_placed { None } else { self.add_in_front(wanted, &others, &mut slots)? };
+        let kept = match (moved, slots.first().copied()) {
+            (None, Some(slot)) if changed => self.write(wanted, slot).map(|()| slot)?,
+            (Some(slot), _) | (None, Some(slot)) => slot,
+            (None, None) => {
+                let slot = first_open_slot(&others, wanted.handle);
+                self.write(wanted, slot).map(|()| slot)?
+            }
+        };
+        for slot in slots.into_iter().filter(|slot| *slot != kept) {
+            self.delete(wanted, slot)?;
+        }
+        let outer = ahead.iter().filter(|_| moved.is_none()).filter_map(|it| it.program_id);
+        Ok(Outcome { changed, outer_programs: outer.collect() })
+    }
+
+    /// Whether [`Self::ensure_first`] will get in front. Only a try tells if the kernel takes an
+    /// action, so an idle one is then left there for it to replace.
+    pub fn reserve_front(&mut self, wanted: Wanted<'_>) -> Result<bool> {
+        let present = self.list(wanted.ifindex, wanted.parent)?;
+        let slot = front_slot(present.first().filter(|it| it.is_foreign()), wanted.handle);
+        Ok(slot.is_some_and(|slot| {
+            slot.classifier == Classifier::Bpf
+                || self.add_action(Wanted { program: IDLE, ..wanted }, slot)
+        }))
+    }
+
+    /// For a parent that is weir's alone. Returns whether anything changed.
+    pub fn ensure_at(
+        &mut self,
+        wanted: Wanted<'_>,
+        priority: u32,
+        present: &[Filter],
+    ) -> Result<bool> {
+        let id = Some(self.programs.get(wanted.program)?.id);
+        let changed = !present.iter().any(|it| it.is_named(wanted.name) && it.program_id == id);
+        self.pin(wanted, changed)?;
         if changed {
-            self.write(name, program, &filter_header(ifindex, side, own.priority))
-                .context("cannot replace its tc filter")?;
+            let slot = Slot { priority, classifier: Classifier::Bpf, handle: wanted.handle };
+            self.write(wanted, slot)?;
         }
-        let outer = filters.iter().take_while(|filter| filter.own_name.is_none());
-        Ok(Outcome { changed, outer_programs: outer.filter_map(|f| f.program_id).collect() })
+        Ok(changed)
     }
 
-    fn ensure_qdisc(&mut self, pin: &Path, ifindex: u32) -> Result<()> {
-        let mut send = |request: Request<'_>| {
-            let mut request = request.op_newqdisc_do(&qdisc_header(ifindex));
-            request.encode().push_kind(c"clsact");
-            self.0.execute(&request)
-        };
-        match send(Request::new().set_create().set_excl()) {
-            Ok(()) => Ok(std::fs::create_dir_all(pin.with_file_name(QDISC_NOTE))?),
-            // A change to nothing succeeds only if the qdisc that is there is a clsact.
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                if send(Request::new()).is_err() {
-                    bail!(
-                        "another owner's `ingress` qdisc is on it, which leaves no egress hook; \
-                         have that owner use clsact, or run Linux 6.6 or later"
-                    );
-                }
-                Ok(())
-            }
-            Err(error) => Err(error).context("cannot add a clsact qdisc (CONFIG_NET_SCH_INGRESS)"),
-        }
+    /// Verifies what [`Self::replace`] will need.
+    pub fn prepare(&mut self, ifindex: u32, name: &str, program: &str) -> Result<()> {
+        let found = filters::find(&mut self.socket, ifindex, name)?;
+        found.into_iter().try_for_each(|(_, slot)| self.program(program, slot).map(drop))
     }
 
-    /// Takes the outermost priority that the kernel allows: filters of one priority must be alike.
-    fn add(
+    /// Gives the filters of this name another program, wherever they are.
+    pub fn replace(&mut self, ifindex: u32, name: &str, program: &str, pin: &Path) -> Result<()> {
+        for (parent, slot) in filters::find(&mut self.socket, ifindex, name)? {
+            let wanted = Wanted { ifindex, parent, name, program, handle: slot.handle, pin };
+            self.pin(wanted, true)?;
+            self.write(wanted, slot)?;
+        }
+        Ok(())
+    }
+
+    /// `None` if there is no room. `own` is left with the filters that are still to be removed.
+    fn add_in_front(
         &mut self,
-        name: &str,
-        program: &Program,
-        ifindex: u32,
-        side: Side,
-        others: &[Filter],
-    ) -> io::Result<()> {
-        let mut result = Ok(());
-        for step in (0..0xffff).take(others.len() + 1) {
-            let priority = if side == Side::Ingress { 1 + step } else { 0xffff - step };
-            result = self.write(name, program, &filter_header(ifindex, side, priority));
-            if !result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidInput) {
-                break;
-            }
+        wanted: Wanted<'_>,
+        others: &[&Filter],
+        own: &mut Vec<Slot>,
+    ) -> Result<Option<Slot>> {
+        let Some(slot) = front_slot(others.first().copied(), wanted.handle) else {
+            return Ok(None);
+        };
+        if slot.classifier == Classifier::U32 {
+            return Ok(self.add_action(wanted, slot).then_some(slot));
         }
-        result
-    }
-
-    /// Adds the filter, or replaces its program with no gap.
-    fn write(&mut self, name: &str, program: &Program, header: &Tcmsg) -> io::Result<()> {
-        let mut request = Request::new().set_create().op_newtfilter_do(header);
-        (request.encode().nested_options_bpf())
-            .push_fd(program.as_fd().as_raw_fd().cast_unsigned())
-            .push_name_bytes(name.as_bytes())
-            .push_flags(TCA_BPF_FLAG_ACT_DIRECT);
-        self.0.execute(&request)
-    }
-
-    fn find(&mut self, ifindex: u32, name: &str) -> io::Result<Option<Tcmsg>> {
-        for side in [Side::Ingress, Side::Egress] {
-            let filters = self.filters(ifindex, side)?;
-            if let Some(own) = filters.iter().find(|f| f.own_name.as_deref() == Some(name)) {
-                return Ok(Some(filter_header(ifindex, side, own.priority)));
-            }
+        if own.contains(&slot) {
+            // Only a new filter goes first, so a spare one serves while this is made anew.
+            let spare = Slot { handle: SPARE_HANDLE, ..slot };
+            self.write(wanted, spare)?;
+            self.delete(wanted, slot)?;
+            own.push(spare);
         }
-        Ok(None)
+        self.write(wanted, slot).map(|()| Some(slot))
     }
 
-    pub fn has(&mut self, ifindex: u32, name: &str) -> io::Result<bool> {
-        self.find(ifindex, name).map(|found| found.is_some())
-    }
-
-    /// Whether there was such a filter.
-    pub fn remove(&mut self, ifindex: u32, name: &str) -> io::Result<bool> {
-        let Some(header) = self.find(ifindex, name)? else { return Ok(false) };
-        let mut request = Request::new().op_deltfilter_do(&header);
-        request.encode().push_kind(c"bpf");
-        unless_gone(self.0.execute(&request)).map(|()| true)
-    }
-
-    /// Leaves the qdisc if another owner has put a filter on it.
-    pub fn remove_idle_qdisc(&mut self, ifindex: u32) -> io::Result<()> {
-        for side in [Side::Ingress, Side::Egress] {
-            if !self.filters(ifindex, side)?.is_empty() {
-                return Ok(());
-            }
+    fn add_action(&mut self, wanted: Wanted<'_>, slot: Slot) -> bool {
+        if self.lacks_actions {
+            return false;
         }
-        let mut request = Request::new().op_delqdisc_do(&qdisc_header(ifindex));
-        request.encode().push_kind(c"clsact");
-        unless_gone(self.0.execute(&request))
+        let Err(error) = self.write(wanted, slot) else { return true };
+        let kind = error.downcast_ref().map(io::Error::kind);
+        self.lacks_actions = kind == Some(io::ErrorKind::NotFound);
+        tracing::debug!(wanted.ifindex, "cannot go ahead of a u32 filter: {error:#}");
+        false
+    }
+
+    /// The pin comes before the filter: it is how a later agent or a cleanup knows where to look.
+    fn pin(&self, wanted: Wanted<'_>, changed: bool) -> Result<()> {
+        if changed || !wanted.pin.exists() {
+            let program = self.programs.get(wanted.program)?;
+            pins::pin(program.as_fd(), wanted.pin).context("cannot pin its program")?;
+        }
+        Ok(())
+    }
+
+    fn program(&self, name: &str, slot: Slot) -> Result<Arc<Program>> {
+        match slot.classifier {
+            Classifier::Bpf => self.programs.get(name),
+            Classifier::U32 => self.programs.get_as(name, Form::Action),
+        }
+    }
+
+    fn write(&mut self, wanted: Wanted<'_>, slot: Slot) -> Result<()> {
+        let (program, place) = (self.program(wanted.program, slot)?, (wanted.parent, slot));
+        filters::write(&mut self.socket, wanted.ifindex, place, wanted.name, &program)
+            .context("cannot add a tc filter")
+    }
+
+    fn delete(&mut self, wanted: Wanted<'_>, slot: Slot) -> Result<()> {
+        filters::delete(&mut self.socket, wanted.ifindex, (wanted.parent, slot))
+            .context("cannot remove a tc filter")
     }
 }
 
-/// The kernel has three answers for a device, qdisc or filter that is not there.
-fn unless_gone(result: io::Result<()>) -> io::Result<()> {
-    use io::ErrorKind::{InvalidInput, NotFound};
-    result.or_else(|error| {
-        let gone = matches!(error.kind(), InvalidInput | NotFound);
-        if gone || errno(&error) == Some(libc::ENODEV) { Ok(()) } else { Err(error) }
-    })
+fn classifier_of(filter: &Filter) -> Option<Classifier> {
+    filter.slot.map(|slot| slot.classifier)
+}
+
+/// A slot that runs before `first`, and takes no priority from others if it can share one.
+fn front_slot(first: Option<&Filter>, handle: u32) -> Option<Slot> {
+    let bpf = |priority| Some(Slot { priority, classifier: Classifier::Bpf, handle });
+    match first.map(|filter| (filter.priority, classifier_of(filter))) {
+        None => bpf(PRIORITY),
+        Some((priority, _)) if priority > PRIORITY => bpf(PRIORITY),
+        Some((priority, Some(Classifier::Bpf))) => bpf(priority),
+        Some((priority @ 2.., _)) => bpf(priority - 1),
+        Some((priority, Some(classifier))) => {
+            Some(Slot { priority, classifier, handle: FIRST_U32_KEY })
+        }
+        Some((_, None)) => None,
+    }
+}
+
+fn first_open_slot(others: &[&Filter], handle: u32) -> Slot {
+    let mut priority = 1;
+    for other in others.iter().filter(|it| classifier_of(it) != Some(Classifier::Bpf)) {
+        priority += u32::from(other.priority == priority);
+    }
+    Slot { priority, classifier: Classifier::Bpf, handle }
 }

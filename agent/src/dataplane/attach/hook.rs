@@ -6,7 +6,12 @@ use std::path::Path;
 use aya_obj::generated::bpf_attach_type;
 use weir_abi::names::program;
 
-use crate::dataplane::sys::{self, Kind};
+use crate::dataplane::sys::{self, Kind, link};
+
+/// An empty directory among a device's pins: weir added the clsact qdisc, and may remove it.
+pub const QDISC_NOTE: &str = "own-qdisc";
+/// Another: the device is a new pod link, whose hooks wait for its CNI to finish.
+pub const WAITING_NOTE: &str = "waiting";
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Side {
@@ -67,6 +72,11 @@ pub struct Outcome {
 pub fn open_hook(path: &Path) -> Option<(Kind, OwnedFd)> {
     let fd = sys::open_pin(path, false).ok()?;
     Some((sys::kind(fd.as_fd()).ok()?, fd))
+}
+
+pub fn has_tcx() -> bool {
+    const LOOPBACK: u32 = 1;
+    link::query(LOOPBACK, tcx_type(Side::Ingress)).is_ok()
 }
 
 pub fn tcx_type(side: Side) -> u32 {

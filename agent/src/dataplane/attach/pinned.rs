@@ -6,11 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::net::if_::if_nameindex;
+use weir_abi::names::program::{DEFERRED, EGRESS};
 
-use super::clsact::{Clsact, QDISC_NOTE};
-use super::hook::{Hook, open_hook};
+use super::filters::{self, Parent};
+use super::hook::{Hook, QDISC_NOTE, Side, WAITING_NOTE, open_hook};
+use super::qdiscs;
 use crate::dataplane::pins;
 use crate::dataplane::sys::{Kind, link, load};
+use crate::netlink::Socket;
 
 /// What a program is attached to.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -33,7 +36,7 @@ impl Target {
 pub enum Mechanism {
     /// A tcx, XDP or cgroup link.
     Link,
-    /// A filter on a clsact qdisc.
+    /// A filter, on a clsact qdisc or another.
     Clsact,
 }
 
@@ -62,7 +65,7 @@ pub(super) fn targets(pin_dir: &Path) -> io::Result<Vec<Target>> {
 /// Needs no lock and no agent. Call it in the node's network namespace.
 pub fn pinned_hooks(pin_dir: &Path) -> Result<Vec<PinnedHook>> {
     let context = || format!("cannot read the hooks in {}", pin_dir.display());
-    let mut clsact = Clsact::open().with_context(context)?;
+    let mut socket = Socket::open(libc::NETLINK_ROUTE).with_context(context)?;
     let mut hooks = Vec::new();
     for target in targets(pin_dir).with_context(context)? {
         for (program, path) in pins::children(&target.path(pin_dir)).with_context(context)? {
@@ -73,8 +76,8 @@ pub fn pinned_hooks(pin_dir: &Path) -> Result<Vec<PinnedHook>> {
                 }
                 (Some((Kind::Program, fd)), Target::Device(ifindex)) => {
                     let id = load::program_info(fd.as_fd()).with_context(context)?.id;
-                    let attached = clsact.has(ifindex, &program).with_context(context)?;
-                    (Mechanism::Clsact, id, attached)
+                    let found = filters::find(&mut socket, ifindex, &program);
+                    (Mechanism::Clsact, id, !found.with_context(context)?.is_empty())
                 }
                 _ => continue,
             };
@@ -86,7 +89,7 @@ pub fn pinned_hooks(pin_dir: &Path) -> Result<Vec<PinnedHook>> {
 
 /// Detaches and unpins all of a target's programs except `kept`, and returns how many.
 pub(super) fn detach(
-    clsact: &mut Clsact,
+    socket: &mut Socket,
     pin_dir: &Path,
     target: Target,
     kept: &[&str],
@@ -94,14 +97,20 @@ pub(super) fn detach(
     let directory = target.path(pin_dir);
     let context = || format!("cannot detach what is pinned in {}", directory.display());
     let mut pinned = pins::children(&directory).with_context(context)?;
-    pinned.retain(|(name, _)| name != QDISC_NOTE && !kept.contains(&name.as_str()));
+    let is_kept = |name: &str| kept.contains(&if name == DEFERRED { EGRESS } else { name });
+    pinned.retain(|(name, _)| name != QDISC_NOTE && name != WAITING_NOTE && !is_kept(name));
     // What translates requests goes before what translates their replies.
-    pinned.sort_by_key(|(name, _)| matches!(Hook::of_program(name), Some(Hook::Egress { .. })));
+    pinned.sort_by_key(|(name, _)| {
+        (name == DEFERRED, matches!(Hook::of_program(name), Some(Hook::Egress { .. })))
+    });
     for (name, path) in &pinned {
         match (open_hook(path), target) {
             (Some((Kind::Link, fd)), _) => link::detach(fd.as_fd()).with_context(context)?,
+            (_, Target::Device(ifindex)) if name == DEFERRED => {
+                qdiscs::remove_queue(socket, ifindex).with_context(context)?;
+            }
             (Some((Kind::Program, _)), Target::Device(ifindex)) => {
-                clsact.remove(ifindex, name).with_context(context)?;
+                filters::remove(socket, ifindex, name).with_context(context)?;
             }
             _ => {}
         }
@@ -109,29 +118,43 @@ pub(super) fn detach(
     }
     if kept.is_empty() {
         if let (Target::Device(ifindex), true) = (target, directory.join(QDISC_NOTE).exists()) {
-            clsact.remove_idle_qdisc(ifindex).with_context(context)?;
+            remove_idle_clsact(socket, ifindex).with_context(context)?;
         }
         pins::remove(&directory).with_context(context)?;
     }
     Ok(pinned.len())
 }
 
-/// Removes the filters whose pins are lost, which nothing else would, and returns how many.
+/// Leaves the qdisc if another owner has put a filter on it.
+fn remove_idle_clsact(socket: &mut Socket, ifindex: u32) -> io::Result<()> {
+    for side in [Side::Ingress, Side::Egress] {
+        if !filters::list(socket, ifindex, Parent::Hook(side))?.is_empty() {
+            return Ok(());
+        }
+    }
+    qdiscs::remove_clsact(socket, ifindex)
+}
+
+/// Removes the filters and queues whose pins are lost, which nothing else would. Returns how many.
 pub fn remove_stray_filters() -> Result<usize> {
-    let mut clsact = Clsact::open().context("cannot open a netlink socket")?;
+    let mut socket = Socket::open(libc::NETLINK_ROUTE).context("cannot open a netlink socket")?;
     let mut removed = 0;
     for link in &if_nameindex().context("cannot list the devices")? {
         for program in Hook::ALL.iter().filter(|hook| hook.side().is_some()) {
-            let found = clsact.remove(link.index(), program.program());
+            let found = filters::remove(&mut socket, link.index(), program.program());
             removed += usize::from(found.context("cannot remove a tc filter")?);
         }
+    }
+    for ifindex in qdiscs::with_queue(&mut socket).context("cannot list the qdiscs")? {
+        qdiscs::remove_queue(&mut socket, ifindex).context("cannot remove a qdisc")?;
+        removed += 1;
     }
     Ok(removed)
 }
 
 /// Detaches and unpins every hook, and returns how many.
 pub fn detach_all(pin_dir: &Path) -> Result<usize> {
-    let mut clsact = Clsact::open().context("cannot open a netlink socket")?;
+    let mut socket = Socket::open(libc::NETLINK_ROUTE).context("cannot open a netlink socket")?;
     let targets = targets(pin_dir).context("cannot list the hooks")?;
-    targets.into_iter().map(|target| detach(&mut clsact, pin_dir, target, &[])).sum()
+    targets.into_iter().map(|target| detach(&mut socket, pin_dir, target, &[])).sum()
 }

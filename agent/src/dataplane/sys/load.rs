@@ -35,6 +35,7 @@ pub fn btf(types: &[u8], log: &mut [u8]) -> io::Result<OwnedFd> {
 }
 
 /// A program, relocated and ready for the verifier.
+#[derive(Clone)]
 pub struct Code {
     pub function: Function,
     pub program_type: u32,

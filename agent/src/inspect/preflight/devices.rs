@@ -153,7 +153,10 @@ fn survey(
     let mut findings = Vec::new();
 
     let blocked = survey.blocked_devices()?;
-    if let Some(names) = named(hooked().filter(|device| blocked.contains(&device.index))) {
+    // A pod link's egress can be served on its root qdisc.
+    if let Some(names) =
+        named(hooked().filter(|device| device.is_uplink() && blocked.contains(&device.index)))
+    {
         let message = format!("An `ingress` qdisc on {names} leaves no room for weir's hooks.");
         let remedy = "Have its owner use clsact, or run Linux 6.6 or later.";
         findings.push(Level::Error.of("hooks", message).remedy(remedy));
@@ -165,7 +168,7 @@ fn survey(
     if let Some(names) = named(shared) {
         let message = format!(
             "Other tc programs are on {names}. weir runs before them on ingress and after them on \
-             egress, but they miss what it forwards directly."
+             a pod link's egress, but they miss what it forwards directly."
         );
         findings.push(Level::Note.of("hooks", message));
     }

@@ -69,11 +69,13 @@ impl Hooks {
                 _ => Role::Unhooked,
             });
             let hooks = on(Target::Device(link.index));
-            let attached: Vec<_> = hooks.iter().filter(|it| it.attached).map(place).collect();
+            // Where the egress hook defers its work, it takes two programs.
+            let is_whole = |at: &&str| hooks.iter().all(|it| it.attached || place(it) != *at);
+            let attached: Vec<_> = hooks.iter().map(place).filter(is_whole).collect();
             let tc = ["ingress", "egress"].into_iter().filter(|_| role != Role::Unhooked);
             let wanted = tc.chain(hooks.iter().map(place).filter(|place| *place == "xdp"));
             let (attached, missing) = wanted.partition(|place| attached.contains(place));
-            let attachment = hooks.iter().find(|hook| place(hook) != "xdp");
+            let attachment = hooks.iter().rfind(|hook| place(hook) != "xdp");
             Device {
                 name: link.name.clone(),
                 index: link.index,
@@ -95,7 +97,7 @@ impl Hooks {
 fn place(hook: &PinnedHook) -> &'static str {
     match hook.program.as_str() {
         program::INGRESS | program::INGRESS_L3 => "ingress",
-        program::EGRESS | program::EGRESS_L3 => "egress",
+        program::EGRESS | program::EGRESS_L3 | program::DEFERRED => "egress",
         program::XDP => "xdp",
         _ => "other",
     }

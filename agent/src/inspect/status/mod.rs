@@ -3,6 +3,7 @@
 mod agent;
 mod hooks;
 mod judge;
+mod neighbours;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -156,6 +157,9 @@ pub(crate) fn report(
         hooks: is_on_node.then(|| Hooks::read(pin_dir, &maps, &first_look)).transpose()?,
         maps: map_use(&maps).context(UNREADABLE)?,
     };
+    if let Some(hooks) = &mut status.hooks {
+        status.findings.extend(neighbours::findings(pin_dir, hooks)?);
+    }
     status.judge();
     Ok(Report { status, stack })
 }

@@ -254,7 +254,7 @@ fn trace(tuple: &FlowKey, selection: &Selection, outcome: Reason, new_flow: bool
     report::trace(tuple, &to, &decision);
 }
 
-/// Whether this pod appeared while the agent was away, so that nobody hooked its link.
+/// Whether this pod appeared while the agent was away, or so lately that its link still waits.
 #[inline(never)]
 fn is_unhooked(netns: u64) -> bool {
     let (now, heartbeat) = (sys::now(), RUNTIME.only().heartbeat);
@@ -262,5 +262,7 @@ fn is_unhooked(netns: u64) -> bool {
         let _ = NETNS.insert(netns, now, BPF_NOEXIST.into());
         now
     });
-    tick::since(heartbeat, now) >= AGENT_ABSENT && tick::since(first_seen, heartbeat) == 0
+    let waiting_since = RUNTIME.only().reserved[weir_abi::Runtime::WAITING_SINCE];
+    waiting_since != 0 && tick::since(first_seen, waiting_since) == 0
+        || tick::since(heartbeat, now) >= AGENT_ABSENT && tick::since(first_seen, heartbeat) == 0
 }

@@ -3,11 +3,11 @@
 use weir_abi::{Flow, Reason, device_role, flow_kind, protocol};
 
 use super::{
-    scratch::{NewFlow, Scratch},
+    scratch::Scratch,
     step::Step,
 };
 use crate::{
-    conntrack::{SourcePort, create, table},
+    conntrack::{SourcePort, create, ports, table},
     context::Hook,
     forward::{
         plan::{self, Request},
@@ -19,14 +19,30 @@ use crate::{
 };
 
 #[inline(always)]
-pub fn store(hook: &Hook, scratch: &mut Scratch) -> Step {
+pub fn draft(_: &Hook, scratch: &mut Scratch) -> Step {
     let Scratch { packet, connection, draft, new_flow, .. } = scratch;
     if let Err(reason) = source::check_encryption(packet, &connection.flow) {
         return scratch.fail(reason);
     }
-    let (NewFlow { port, reply_ifindex, .. }, kind) = (*new_flow, connection.flow.kind);
-    match create::store(hook, packet, connection, draft, port, reply_ifindex) {
-        _ if port == SourcePort::Own => return Step::Pass,
+    create::draft_reply(packet, &connection.flow, draft, new_flow.reply_ifindex);
+    Step::TakePort
+}
+
+#[inline(always)]
+pub fn take_port(hook: &Hook, scratch: &mut Scratch) -> Step {
+    match ports::allocate(hook, &mut scratch.draft, scratch.new_flow.port) {
+        Ok(()) => Step::Store,
+        Err(_) if scratch.new_flow.port == SourcePort::Own => Step::Pass,
+        Err(reason) => scratch.fail(reason),
+    }
+}
+
+#[inline(always)]
+pub fn store(_: &Hook, scratch: &mut Scratch) -> Step {
+    let Scratch { packet, connection, draft, new_flow, .. } = scratch;
+    let kind = connection.flow.kind;
+    match create::store_request(packet, connection, draft) {
+        _ if new_flow.port == SourcePort::Own => return Step::Pass,
         Err(reason) => return scratch.fail(reason),
         Ok(()) if connection.opened => count_opened(scratch),
         Ok(()) if kind == flow_kind::FOREIGN => report::count(Reason::FlowRenumbered),

@@ -61,6 +61,6 @@ impl NewFlow {
     pub fn store_as(&mut self, Plan { snat, reply_ifindex }: Plan) -> Step {
         self.port = if snat { SourcePort::Any } else { SourcePort::Preferred };
         self.reply_ifindex = reply_ifindex;
-        Step::Store
+        Step::Draft
     }
 }

@@ -18,7 +18,11 @@ pub enum Step {
     Classify,
     /// Choose a backend of the frontend in the scratch.
     Balance,
-    /// Store the new flow in the scratch.
+    /// Prepare the reply entry of the new flow in the scratch.
+    Draft,
+    /// Store that entry, under a source port that is free.
+    TakePort,
+    /// Store the request entry.
     Store,
     /// Translate and send it, as the flow in the scratch says.
     Forward,

@@ -150,7 +150,7 @@ fn begin_null_binding(hook: &Hook, scratch: &mut Scratch) -> Step {
     };
     create::begin(packet, connection, flow_kind::FOREIGN);
     (new_flow.port, new_flow.reply_ifindex) = (port, 0);
-    Step::Store
+    Step::Draft
 }
 
 /// No Service's packet has another kind of address: not multicast, unspecified or mapped, and not

@@ -1,0 +1,68 @@
+//! The order of a packet's steps, for each side and kind of device.
+//!
+//! Each step is a global function, which the verifier checks once. It would check a static one
+//! again for each way of reaching it, and a start would take seconds.
+
+use aya_ebpf::bindings::{__sk_buff, TC_ACT_UNSPEC};
+use weir_abi::side::{EGRESS, INGRESS};
+
+use super::{fast_path, open, scratch::Scratch, slow_path, step::Step, tracked, untracked};
+use crate::{
+    context::{Hook, Skb},
+    packet::ETHERNET_LENGTH,
+};
+
+/// A step may skip later steps, but never goes back.
+macro_rules! chain {
+    ($name:ident, $side:expr, $network:expr) => {
+        chain! {
+            $name, $side, $network,
+            Parse => slow_path::parse,
+            Track => tracked::find,
+            Classify => untracked::classify,
+            Balance => open::balance,
+            Draft => open::draft,
+            TakePort => open::take_port,
+            Store => open::store,
+            Forward => slow_path::translate_and_send,
+            Conclude => slow_path::conclude,
+        }
+    };
+    ($name:ident, $side:expr, $network:expr, $($step:ident => $module:ident::$function:ident,)*) => {
+        #[inline(always)]
+        pub fn $name(skb: Skb) -> i32 {
+            #[unsafe(export_name = concat!(stringify!($name), "_fast_path"))]
+            #[inline(never)]
+            extern "C" fn fast_path(skb: *mut __sk_buff) -> i32 {
+                // SAFETY: the caller below passes the program's context.
+                fast_path::run(unsafe { Skb::from_raw(skb) }, $side, $network) as i32
+            }
+            $(
+                #[unsafe(export_name = concat!(stringify!($name), "_", stringify!($function)))]
+                #[inline(never)]
+                extern "C" fn $function(skb: *mut __sk_buff) -> i32 {
+                    // SAFETY: as above.
+                    let hook = Hook::new(unsafe { Skb::from_raw(skb) }, $side, $network);
+                    // The compiler would not pass a context that a step happens not to use.
+                    hook.skb.length();
+                    Scratch::of_this_cpu()
+                        .map_or(Step::Pass, |scratch| $module::$function(&hook, scratch)) as i32
+                }
+            )*
+
+            let mut next = fast_path(skb.raw());
+            if next < Step::Parse as i32 {
+                return next;
+            }
+            $(if next == Step::$step as i32 {
+                next = $function(skb.raw());
+            })*
+            if next < Step::Parse as i32 { next } else { TC_ACT_UNSPEC }
+        }
+    };
+}
+
+chain!(ingress, INGRESS, ETHERNET_LENGTH);
+chain!(egress, EGRESS, ETHERNET_LENGTH);
+chain!(ingress_l3, INGRESS, 0);
+chain!(egress_l3, EGRESS, 0);
