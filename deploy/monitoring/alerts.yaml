@@ -48,7 +48,7 @@ groups:
       # Other reasons are a Service's or a client's doing.
       - alert: WeirNodeDropsPackets
         expr: >-
-          rate(weir_dropped_packets_total{reason=~"no_route|no_source_address|ports_exhausted|backend_missing|flow_not_stored|rewrite_failed"}[2m])
+          rate(weir_dropped_packets_total{reason=~"no_route|no_source_address|ports_exhausted|backend_missing|flow_not_stored|rewrite_failed|unencrypted"}[2m])
           > 0
         for: 5m
         labels: {severity: critical}
