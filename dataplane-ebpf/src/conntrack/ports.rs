@@ -1,8 +1,6 @@
 //! SNAT port allocation. Storing a flow's reply entry is what takes the port.
 
-use weir_abi::{
-    Flow, FlowKey, Reason, device_role, protocol, side, state as states, tick,
-};
+use weir_abi::{Flow, FlowKey, Reason, device_role, protocol, side, state as states, tick};
 
 use super::{foreign, presence, state, table};
 use crate::{

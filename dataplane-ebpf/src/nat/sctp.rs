@@ -5,19 +5,22 @@ use weir_abi::{Reason, Rewrite};
 use crate::{
     context::Skb,
     packet::{Packet, shape},
-    sys::{self, Step},
+    sys,
 };
 
 const COMMON_HEADER: u32 = 12;
 const MOST_BUNDLED: usize = 6;
+/// A fragmented packet may end a chunk's length past 64 KiB.
+const LENGTH_BITS: u32 = 18;
 const CHECKSUM_OFFSET: u32 = 8;
 /// Castagnoli's polynomial. In all numbers here the highest bit stands for x^0.
 const POLYNOMIAL: u32 = 0x82f6_3b78;
 const X_TO_THE_8: u32 = 1 << 23;
 
-/// Multiplies two polynomials, modulo the CRC's.
+/// Multiplies two polynomials, modulo the CRC's. It is global, so the verifier checks it once.
+#[unsafe(export_name = "crc_multiply")]
 #[inline(never)]
-fn multiply(mut left: u32, mut right: u32) -> u32 {
+extern "C" fn multiply(mut left: u32, mut right: u32) -> u32 {
     let mut product = 0;
     for _ in 0..32 {
         // Masks instead of branches: one path for the verifier.
@@ -28,20 +31,18 @@ fn multiply(mut left: u32, mut right: u32) -> u32 {
     product
 }
 
-/// Multiplies `change` by `power` to the `length`, one bit of `length` a step.
-struct Shift {
-    change: u32,
-    power: u32,
-    length: u32,
-}
-
-extern "C" fn shift_step(_: u32, shift: &mut Shift) -> Step {
-    if shift.length & 1 != 0 {
-        shift.change = multiply(shift.change, shift.power);
+/// What `change` becomes when `length` bytes follow it, one bit of `length` a step.
+#[unsafe(export_name = "crc_shift")]
+#[inline(never)]
+extern "C" fn shift(mut change: u32, length: u32) -> u32 {
+    let mut power = X_TO_THE_8;
+    for bit in 0..LENGTH_BITS {
+        if length >> bit & 1 != 0 {
+            change = multiply(change, power);
+        }
+        power = multiply(power, power);
     }
-    shift.power = multiply(shift.power, shift.power);
-    shift.length >>= 1;
-    if shift.length == 0 { Step::Break } else { Step::Continue }
+    change
 }
 
 /// Where a fragmented packet ends, or zero if its first fragment does not tell. SCTP leaves to
@@ -83,9 +84,7 @@ pub fn rewrite_ports(skb: Skb, packet: &Packet, to: &Rewrite) -> Result<(), Reas
     skb.load(start + CHECKSUM_OFFSET, &mut crc).ok_or(Reason::RewriteFailed)?;
     // Zero is `CHECKSUM_PARTIAL`: the NIC will compute it.
     if crc != 0 {
-        let mut shift = Shift { change, power: X_TO_THE_8, length: end - start };
-        sys::repeat(32, &mut shift, shift_step);
-        crc ^= shift.change.to_le();
+        crc ^= shift(change, end - start).to_le();
     }
     let stored = skb.store(start + CHECKSUM_OFFSET, &crc);
     stored.and_then(|()| skb.store(start, &ports)).ok_or(Reason::RewriteFailed)

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use weir_lab::{Cni, Failure, Protocol, Proxy, addresses};
+use weir_lab::{Failure, Protocol, Proxy, addresses};
 
 use super::question::{Client, Frontend, Outcome, Question};
 use super::setup::Setup;
@@ -27,9 +27,7 @@ pub struct Known {
 pub const KNOWN: &[Known] = &[
     Known { name: "A backend that calls itself", explains: calls_itself },
     Known { name: "The node's own source address", explains: source_of_the_route },
-    Known { name: "The node's UDP into an overlay", explains: source_of_the_tunnel },
     Known { name: "The node's own failed datagrams", explains: not_permitted },
-    Known { name: "The node's own dropped requests", explains: refused_in_the_socket },
     Known { name: "The node and an empty external address", explains: refused_before_leaving },
     Known { name: "A NodePort on an address that is left out", explains: dropped_everywhere },
     Known { name: "Health checks with ranges of one family", explains: one_listener_lost },
@@ -42,29 +40,12 @@ fn calls_itself(pair: &Pair) -> bool {
     else {
         return false;
     };
-    let is_itself = match (pair.question.client, pair.question.protocol) {
-        (Client::BackendPod, _) => by.starts_with("a1"),
-        (Client::Node, Protocol::Udp) => by == "n1",
-        (Client::OtherNode, Protocol::Udp) => by == "n2",
-        _ => false,
-    };
+    let is_itself = pair.question.client == Client::BackendPod && by.starts_with("a1");
     is_itself && by == theirs && *source == pair.target.ip()
 }
 
 /// What is translated in its socket takes its source from the route to the backend.
 fn source_of_the_route(pair: &Pair) -> bool {
-    let is_in_socket = pair.question.protocol == Protocol::Tcp || is_own_node_port(pair.question);
-    is_in_socket && has_other_address_of_the_node(pair)
-}
-
-fn source_of_the_tunnel(pair: &Pair) -> bool {
-    pair.setup.cni == Cni::Overlay
-        && pair.setup.lacks_detector(pair.question.family)
-        && pair.question.frontend == Frontend::ClusterIp
-        && has_other_address_of_the_node(pair)
-}
-
-fn has_other_address_of_the_node(pair: &Pair) -> bool {
     let (Outcome::Answer { by: theirs, source: expected }, Outcome::Answer { by, source }) =
         (pair.kube_proxy, pair.weir)
     else {
@@ -81,17 +62,6 @@ fn not_permitted(pair: &Pair) -> bool {
         && pair.question.protocol == Protocol::Udp
         && *pair.kube_proxy == Outcome::Failed(Failure::Os(libc::EPERM))
         && matches!(pair.weir, Outcome::Refused | Outcome::Silence)
-}
-
-fn is_own_node_port(question: Question) -> bool {
-    use Frontend::{GatewayNodePort, LoopbackNodePort, NodePort};
-    question.client == Client::Node
-        && matches!(question.frontend, NodePort | GatewayNodePort | LoopbackNodePort)
-}
-
-fn refused_in_the_socket(pair: &Pair) -> bool {
-    is_own_node_port(pair.question)
-        && (pair.kube_proxy, pair.weir) == (&Outcome::Silence, &Outcome::Refused)
 }
 
 fn refused_before_leaving(pair: &Pair) -> bool {

@@ -2,10 +2,7 @@
 
 use weir_abi::{Flow, Reason, device_role, flow_kind, protocol};
 
-use super::{
-    scratch::Scratch,
-    step::Step,
-};
+use super::{scratch::Scratch, step::Step};
 use crate::{
     conntrack::{SourcePort, create, ports, table},
     context::Hook,
