@@ -4,6 +4,7 @@ use std::{env, path::Path, slice};
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use serde_json::Value;
 
 use crate::{
     cargo::{Built, Executable, Kind},
@@ -28,8 +29,8 @@ pub struct Options {
     filter: Option<String>,
 }
 
-/// What every run tries on the oldest kernel. `cargo xtask kernels` has the rest.
-const ON_OLDEST_KERNEL: [&str; 1] = [SMOKE];
+/// The suite that runs the last release, whose programs some newer kernels refuse.
+const UPGRADE: &str = "upgrade";
 
 fn native_needs() -> Vec<Need> {
     [&ROOT_NEEDS[..], &[Need::Linters, Need::Helm, Need::Monitoring]].concat()
@@ -60,30 +61,50 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if filter.is_some() {
         setup::ensure(&native_needs())?;
-        return run_natively(&build()?, filter);
+        return run_natively(&build()?, filter, None);
     }
 
     let needs = needs();
     setup::ensure(&needs)?;
     lint::run()?;
     let built = build()?;
-    run_natively(&built, None)?;
-    if needs.contains(&Need::Vm(Kernel::OLDEST)) {
-        kernels::run_on(Kernel::OLDEST, &built, Selection::Named(&ON_OLDEST_KERNEL))
+    let has_vm = needs.contains(&Need::Vm(Kernel::OLDEST));
+    let moved = (has_vm && !release_loads()?).then_some(UPGRADE);
+    run_natively(&built, None, moved)?;
+    if has_vm {
+        // `cargo xtask kernels` has the rest.
+        let suite = moved.map(|suite| format!("{suite}::"));
+        let names: Vec<_> = [SMOKE].into_iter().chain(suite.as_deref()).collect();
+        kernels::run_on(Kernel::OLDEST, &built, Selection::Named(&names))
     } else {
         eprintln!("warning: NOT tested on Linux {}: {}", Kernel::OLDEST, setup::KERNEL_ADVICE);
         Ok(())
     }
 }
 
+fn release_loads() -> Result<bool> {
+    let released = env::var_os("WEIR_RELEASED");
+    let released = released.map_or_else(|| paths::tools_bin().join("weir-released"), Into::into);
+    let mut preflight = process::command(released);
+    preflight.args(["preflight", "--output=json"]);
+    // Its other checks may fail here, so the exit status tells nothing.
+    let report: Value = serde_json::from_slice(&process::as_root(preflight)?.output()?.stdout)?;
+    let mut findings = report["findings"].as_array().into_iter().flatten();
+    Ok(findings.any(|it| it["check"] == "programs" && it["level"] == "ok"))
+}
+
 /// Runs every test binary, also after a failure, so that one run shows all that is wrong.
-fn run_natively(built: &Built, filter: Option<&str>) -> Result<()> {
+fn run_natively(built: &Built, filter: Option<&str>, moved: Option<&str>) -> Result<()> {
     let weir = built.binary("weir")?;
     let mut suites: Vec<_> = built.0.iter().filter(|each| each.kind != Kind::Program).collect();
     suites.sort_by_key(|suite| needs_root(suite));
     let mut failed = Vec::new();
     for suite in suites {
         let name = suite.path.strip_prefix(paths::workspace()).unwrap_or(&suite.path).display();
+        if moved == Some(&suite.name) {
+            announce(&format!("{name} runs in the VM: this kernel refuses the last release"));
+            continue;
+        }
         announce(&format!("running {name}"));
         if let Err(error) = run_suite(suite, weir, filter) {
             eprintln!("{error:#}");

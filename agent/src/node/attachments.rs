@@ -24,6 +24,7 @@ struct Hooked {
     outer_programs: Vec<u32>,
     caveat: Option<String>,
     xdp_target: bool,
+    shares_ingress: bool,
 }
 
 pub struct Attachments<'a> {
@@ -98,6 +99,11 @@ impl<'a> Attachments<'a> {
     /// `None` for a device that has not been looked at.
     pub fn is_xdp_target(&self, index: u32) -> Option<bool> {
         self.devices.get(&index).map(|hooked| hooked.xdp_target)
+    }
+
+    /// `None` for a device that has not been looked at.
+    pub fn shares_ingress(&self, index: u32) -> Option<bool> {
+        self.devices.get(&index).map(|hooked| hooked.shares_ingress)
     }
 
     pub fn hook_devices(
@@ -189,6 +195,9 @@ impl<'a> Attachments<'a> {
                 }
             }
         }
+        let ingress = now.attached.iter().find(|hook| matches!(hook, Hook::Ingress { .. }));
+        now.shares_ingress = ingress
+            .is_some_and(|&it| self.attacher.is_ingress_shared(link.index, it).unwrap_or(true));
         now.xdp_target = now.problems.is_empty()
             && now.attached.contains(&Hook::Xdp)
             && self.xdp.is_target(link.index, device);

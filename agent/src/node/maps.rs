@@ -107,9 +107,13 @@ impl NodeMaps {
         for link in host.links() {
             let class = &classes[&link.index];
             // Until this agent has looked at a device, the last one's finding stands.
-            let inherited = || self.devices.get(&link.index).is_some_and(|d| d.xdp_target != 0);
-            let target = attachments.is_xdp_target(link.index).unwrap_or_else(inherited);
-            let device = facts.device(link, class, class.xdp && target);
+            let inherited = self.devices.get(&link.index);
+            let target = (attachments.is_xdp_target(link.index))
+                .unwrap_or_else(|| inherited.is_some_and(|it| it.xdp_target != 0));
+            let mut device = facts.device(link, class, class.xdp && target);
+            let shares = attachments.shares_ingress(link.index);
+            device
+                .set_shares_ingress(shares.or(inherited.map(Device::shares_ingress)) == Some(true));
             changed |= self.devices.put(link.index, device).context("cannot write weir_devices")?;
         }
         Ok(changed)

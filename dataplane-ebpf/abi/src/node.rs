@@ -199,6 +199,16 @@ impl Device {
     pub const fn set_encapsulates(&mut self, encapsulates: bool) {
         self.reserved[1] = encapsulates as u8;
     }
+
+    /// Whether another owner has a program or filter on its ingress, which a redirect would skip.
+    #[inline]
+    pub const fn shares_ingress(&self) -> bool {
+        self.reserved[2] != 0
+    }
+
+    pub const fn set_shares_ingress(&mut self, shares: bool) {
+        self.reserved[2] = shares as u8;
+    }
 }
 
 /// An address that the kernel delivers locally. Loopback and link-local addresses have no entry.

@@ -46,7 +46,7 @@ impl Connection {
     pub fn is_settled(&self, packet: &Packet) -> bool {
         packet.shape != shape::ICMP_ERROR
             && state::is_steady(&self.flow, packet)
-            && state::is_fresh(&self.flow, RUNTIME.only().generation, self.now)
+            && state::is_checked(&self.flow, RUNTIME.only().generation, self.now)
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! A flow's life, as far as a translator must follow it.
 
-use weir_abi::{Flow, protocol, state, tick};
+use weir_abi::{Flow, Forwarding, protocol, reach, state, tick};
 
 use crate::packet::{Packet, tcp_flags};
 
@@ -15,6 +15,13 @@ const SILENCE: u32 = 3 * tick::SECOND;
 #[inline(always)]
 pub fn is_fresh(flow: &Flow, generation: u32, now: u32) -> bool {
     flow.generation == generation && tick::since(flow.seen, now) < tick::SECOND
+}
+
+/// The same, and if the flow is direct, its neighbour had answered by then.
+#[inline(always)]
+pub fn is_checked(flow: &Flow, generation: u32, now: u32) -> bool {
+    is_fresh(flow, generation, now)
+        && (flow.forwarding() != Forwarding::Direct || flow.next_hop.reach != reach::UNRESOLVED)
 }
 
 /// Whether this packet leaves the flow's state as it is.

@@ -23,8 +23,9 @@ pub fn write_addresses(frame: impl Frame, hop: &NextHop) -> Option<()> {
 
 /// A packet that looked its route up goes by way of the kernel's neighbour code, which resolves the
 /// link address, and probes it if it is stale: a packet that is merely redirected does neither.
+/// If it `may_fail`, its sender is to hear of a dead neighbour.
 #[inline(never)]
-pub(super) fn to_next_hop(hook: &Hook, hop: &NextHop, route: &Route, opens: bool) -> Reason {
+pub(super) fn to_next_hop(hook: &Hook, hop: &NextHop, route: &Route, may_fail: bool) -> Reason {
     if ensure_ethernet(hook).is_none() {
         return Reason::RewriteFailed;
     }
@@ -35,7 +36,7 @@ pub(super) fn to_next_hop(hook: &Hook, hop: &NextHop, route: &Route, opens: bool
         return redirected(write_addresses(hook.skb, hop));
     }
     // With a route of its own, a packet that finds its neighbour dead draws an ICMP error.
-    let may_be_dead = hook.at_ingress() && hop.reach == reach::UNRESOLVED && opens;
+    let may_be_dead = hook.at_ingress() && hop.reach == reach::UNRESOLVED && may_fail;
     match gateway {
         Some(gateway) if hop.reach != reach::TUNNEL && !may_be_dead => {
             sys::redirect_via(hop.ifindex, gateway);

@@ -7,10 +7,11 @@ pub mod reject;
 pub mod route;
 pub mod source;
 
-use weir_abi::{Flow, Forwarding, Reason};
+use weir_abi::{Flow, Forwarding, Reason, family, tick};
 
 use self::route::Route;
 use crate::{
+    clock,
     context::{Bypass, Hook},
     maps::{DEVICES, Lookup},
     packet::Packet,
@@ -26,7 +27,12 @@ pub fn send(hook: &Hook, packet: &Packet, flow: &mut Flow, route: &mut Route) ->
             Reason::Stack
         }
         Forwarding::Stack | Forwarding::Direct => {
-            link::to_next_hop(hook, &flow.next_hop, route, packet.opens())
+            // An error takes a second lookup, which in IPv6 may choose another of equal paths.
+            // So there, only a request that has gone unanswered for a while risks it.
+            let may_fail = packet.opens()
+                && (packet.key.family == family::IPV4
+                    || tick::since(flow.created, clock::now()) >= tick::SECOND / 2);
+            link::to_next_hop(hook, &flow.next_hop, route, may_fail)
         }
         Forwarding::Hairpin => link::hairpin(hook),
         Forwarding::RedirectToIngress => link::to_ingress(hook, &flow.next_hop),

@@ -86,7 +86,9 @@ fn at_ingress(
                 reply_ifindex = ifindex;
             }
         }
-        Some(_) if flow.to.source == flow.to.destination => return Ok(hairpin(packet, flow)),
+        Some(device) if flow.to.source == flow.to.destination && !device.shares_ingress() => {
+            return Ok(hairpin(packet, flow));
+        }
         _ => {}
     }
     flow.masquerade = request.masquerade.into();

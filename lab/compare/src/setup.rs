@@ -99,11 +99,6 @@ impl Setup {
         flags
     }
 
-    pub fn lacks_detector(&self, family: Family) -> bool {
-        self.settings.contains(&NO_CLUSTER_CIDR)
-            || self.settings.contains(&IPV4_CLUSTER_CIDR) && family == Family::V6
-    }
-
     /// Whether `--nodeport-addresses` leaves out this frontend's address.
     pub fn leaves_out(&self, frontend: Frontend, family: Family) -> bool {
         match frontend {

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use weir_abi::Counter;
+use weir_abi::Reason;
 use weir_tests::{Family, Lab, Node, Process, Signal, eventually, tools};
 
 use crate::support::repository;
@@ -96,7 +96,7 @@ fn every_query_finds_its_metrics() {
         assert!(selectors(query).inspect(|selector| wait_for_series(node, selector)).count() > 0);
         for matcher in query.split("reason=~\"").skip(1) {
             for reason in matcher.split('"').next().unwrap().split('|') {
-                assert!(Counter::ALL.iter().any(|counter| counter.name() == reason), "{reason}");
+                assert!(Reason::ALL.iter().any(|known| known.name() == reason), "{reason}");
             }
         }
     }

@@ -398,7 +398,8 @@ fn without_tcx_a_pod_is_served_while_its_link_waits() {
         let (pod, link) = (lab.add_pod(&lab.n1, &name), format!("veth-{name}"));
         let index = lab.n1.enter(|| nix::net::if_::if_nametoindex(link.as_str()))?;
         let waiting = lab.n1.pins().join(format!("hooks/{index}/waiting"));
-        // No uplink sees a packet for the node's own address.
+        // Asking for a ClusterIP shows it to be a pod. No uplink sees a packet for a NodePort.
+        lab.probes(&[&pod], service.internal()).get_through("a1");
         let probes = lab.probes(&[&pod], service.on(&lab.n1));
         probes.get_through("a1");
         let held = probes.hold();

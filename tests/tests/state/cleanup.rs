@@ -13,7 +13,7 @@ fn cleanup_refuses_a_running_agent_and_then_leaves_only_what_is_not_weir_s() {
     node.stop(Signal::SIGTERM);
     std::fs::create_dir(node.pins().join("neighbour")).unwrap();
     // XDP, two at tc for the uplink and each of three pods, and eight on the cgroup.
-    assert!(stdout_of(&mut node.weir(&["cleanup"])).starts_with("Removed 17 hooks"));
+    assert!(stdout_of(&mut node.weir(&["cleanup"])).starts_with("Removed 18 hooks"));
     assert_eq!(pin_names(node), ["neighbour"]);
     assert!(!node.sh("ip link show eth0").contains("xdp"));
     assert!(!node.sh("tc qdisc show").contains("clsact"));

@@ -103,6 +103,6 @@ fn cleanup_finds_filters_whose_pins_are_lost() {
     let lab = Lab::builder().build();
     assert_eq!(hook_with_clsact(&lab.n1), []);
     std::fs::remove_dir_all(lab.n1.pins()).unwrap();
-    assert!(stdout_of(&mut lab.n1.weir(&["cleanup"])).starts_with("Removed 8 hooks"));
+    assert!(stdout_of(&mut lab.n1.weir(&["cleanup"])).starts_with("Removed 9 hooks"));
     assert_eq!(lab.n1.sh("tc filter show dev eth0 ingress; tc filter show dev eth0 egress"), "");
 }

@@ -67,6 +67,13 @@ impl<'a> Attacher<'a> {
         }
     }
 
+    /// Whether another owner has a program or filter beside `hook`, which is at ingress.
+    pub(crate) fn is_ingress_shared(&mut self, ifindex: u32, hook: Hook) -> Result<bool> {
+        let (name, side) = (hook.program(), hook::Side::Ingress);
+        let pin = self.path(Target::Device(ifindex), name);
+        self.tc.is_ingress_shared(Request { ifindex, side, name, pin: &pin, site: Site::default() })
+    }
+
     /// Tells `weir status` whether a device's hooks wait for its CNI.
     pub(crate) fn note_waiting(&self, ifindex: u32, waiting: bool) -> Result<()> {
         let note = self.path(Target::Device(ifindex), WAITING_NOTE);

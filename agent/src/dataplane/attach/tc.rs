@@ -106,6 +106,12 @@ impl<'a> Tc<'a> {
         }
     }
 
+    /// Whether another owner has a program or filter on the ingress hook.
+    pub fn is_ingress_shared(&mut self, request: Request<'_>) -> Result<bool> {
+        let filters = self.clsact.list(request.ifindex, Parent::Hook(Side::Ingress))?;
+        Ok(filters.iter().any(Filter::is_foreign) || !self.other_tcx_programs(request)?.is_empty())
+    }
+
     /// Adds a clsact if the device has neither kind, and the site allows it.
     fn qdisc(&mut self, request: Request<'_>, present: &[Filter]) -> Result<Option<Holder>> {
         let (socket, ifindex) = (&mut self.clsact.socket, request.ifindex);

@@ -4,7 +4,7 @@
 use aya_ebpf::{bindings::BPF_NOEXIST, btf_maps::LruHashMap, macros::btf_map};
 use bytemuck::must_cast;
 use weir_abi::{
-    Address, FlowKey, Reason, Rewrite, family, frontend_kind, hook,
+    Address, FlowKey, Reason, Rewrite, Runtime, family, frontend_kind, hook,
     policy::{Client, TrafficPolicy},
     protocol, tick,
 };
@@ -193,11 +193,12 @@ fn find_for_node<const FAMILY: u8, const SENDS: bool>(
 #[inline(always)]
 fn find_for_pod(netns: u64, tuple: &mut FlowKey, selection: &mut Selection) -> Option<Caller> {
     let (on_request, frontend) = (CONFIG.only().pod_sockets != 0, &mut selection.frontend);
-    let served = (on_request || is_unhooked(netns))
+    let first_seen = if on_request { 0 } else { first_seen(netns) };
+    let served = (on_request || may_be_unhooked(first_seen))
         && !lb::frontend::means_loopback(&tuple.destination, tuple.family)
         && lb::frontend::find(tuple, frontend)
         && frontend.source_ranges == 0
-        && (on_request || knows_cluster(netns, frontend.kind));
+        && (on_request || knows_cluster(netns, frontend.kind) && is_unhooked(first_seen));
     if !served {
         return None;
     }
@@ -254,15 +255,29 @@ fn trace(tuple: &FlowKey, selection: &Selection, outcome: Reason, new_flow: bool
     report::trace(tuple, &to, &decision);
 }
 
-/// Whether this pod appeared while the agent was away, or so lately that its link still waits.
 #[inline(never)]
-fn is_unhooked(netns: u64) -> bool {
-    let (now, heartbeat) = (sys::now(), RUNTIME.only().heartbeat);
-    let first_seen = NETNS.find(&netns).copied().unwrap_or_else(|| {
+fn first_seen(netns: u64) -> u32 {
+    NETNS.find(&netns).copied().unwrap_or_else(|| {
+        let now = sys::now();
         let _ = NETNS.insert(netns, now, BPF_NOEXIST.into());
         now
-    });
-    let waiting_since = RUNTIME.only().reserved[weir_abi::Runtime::WAITING_SINCE];
-    waiting_since != 0 && tick::since(first_seen, waiting_since) == 0
-        || tick::since(heartbeat, now) >= AGENT_ABSENT && tick::since(first_seen, heartbeat) == 0
+    })
+}
+
+/// Whether the agent has yet to say that this pod's link is hooked.
+#[inline(always)]
+fn may_be_unhooked(first_seen: u32) -> bool {
+    tick::since(first_seen, RUNTIME.only().heartbeat) == 0 || waits(first_seen)
+}
+
+/// Whether this pod appeared while the agent was away, or so lately that its link still waits.
+#[inline(always)]
+fn is_unhooked(first_seen: u32) -> bool {
+    tick::since(RUNTIME.only().heartbeat, sys::now()) >= AGENT_ABSENT || waits(first_seen)
+}
+
+#[inline(always)]
+fn waits(first_seen: u32) -> bool {
+    let since = RUNTIME.only().reserved[Runtime::WAITING_SINCE];
+    since != 0 && tick::since(first_seen, since) == 0
 }

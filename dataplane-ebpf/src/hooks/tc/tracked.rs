@@ -66,7 +66,7 @@ fn check_and_update(hook: &Hook, scratch: &mut Scratch, entry: &mut Flow) -> Ste
     let Scratch { packet, connection, route, selection, draft, .. } = scratch;
     // Read first: a bump from here on is for the next packet to see.
     let generation = RUNTIME.only().generation;
-    let fresh = state::is_fresh(&connection.flow, generation, connection.now);
+    let fresh = state::is_checked(&connection.flow, generation, connection.now);
     // Nothing without ports, which is so easily forged, changes a flow or keeps it alive.
     let mut peer = None;
     if packet.has_transport_header() {

@@ -136,6 +136,10 @@ fn stray(scratch: &mut Scratch) -> Step {
 fn begin_null_binding(hook: &Hook, scratch: &mut Scratch) -> Step {
     let Scratch { packet, connection, selection, new_flow, .. } = scratch;
     let key = &packet.key;
+    if !hook.at_ingress() && hook.is_only_bridged() {
+        // A switch in user space sends a flow's own packets past this hook a second time.
+        return Step::Pass;
+    }
     let port = if null_binding::collides(key, connection.now) {
         SourcePort::Any
     } else if !hook.at_ingress()
