@@ -5,7 +5,9 @@ use core::ptr;
 
 use aya_ebpf::{
     bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC},
-    btf_maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf, lpm_trie::Key},
+    btf_maps::{
+        Array, ArrayOfMaps, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf, lpm_trie::Key,
+    },
     macros::btf_map,
 };
 use weir_abi::{
@@ -19,19 +21,29 @@ use crate::sys;
 
 const MAPPABLE: usize = BPF_F_MMAPABLE as usize;
 /// A hash that takes memory as it fills.
-type Sparse<K, V, const N: usize = 1024> = HashMap<K, V, N, { BPF_F_NO_PREALLOC as usize }>;
+pub type Sparse<K, V, const N: usize = 1024> = HashMap<K, V, N, { BPF_F_NO_PREALLOC as usize }>;
+/// The segments that the agent has added to a hash, from slot zero on.
+type More<K, V, const N: usize = 1> = ArrayOfMaps<Sparse<K, V>, N>;
 type RangeBytes = [u8; size_of::<RangeKey>() - size_of::<u32>()];
 
 #[btf_map(name = "weir_frontends")]
-pub static FRONTENDS: Sparse<FrontendKey, Frontend> = HashMap::new();
+static FRONTENDS: Sparse<FrontendKey, Frontend> = HashMap::new();
+#[btf_map(name = "more_frontends")]
+static MORE_FRONTENDS: More<FrontendKey, Frontend> = ArrayOfMaps::new();
 #[btf_map(name = "weir_backends")]
-pub static BACKENDS: Sparse<BackendKey, Backend> = HashMap::new();
+static BACKENDS: Sparse<BackendKey, Backend> = HashMap::new();
+#[btf_map(name = "more_backends")]
+static MORE_BACKENDS: More<BackendKey, Backend> = ArrayOfMaps::new();
 #[btf_map(name = "weir_members")]
-pub static MEMBERS: Sparse<MemberKey, Member> = HashMap::new();
+static MEMBERS: Sparse<MemberKey, Member> = HashMap::new();
+#[btf_map(name = "more_members")]
+static MORE_MEMBERS: More<MemberKey, Member> = ArrayOfMaps::new();
 #[btf_map(name = "weir_ranges")]
 static RANGES: LpmTrie<RangeBytes, u32, 1024> = LpmTrie::new();
 #[btf_map(name = "weir_services")]
 static SERVICES: Sparse<u64, Service> = HashMap::new();
+#[btf_map(name = "more_services")]
+static MORE_SERVICES: More<u64, Service> = ArrayOfMaps::new();
 #[btf_map(name = "weir_ports")]
 static PORTS: Array<PortUse, 65536> = Array::new();
 
@@ -48,12 +60,15 @@ static PREFIXES: LpmTrie<RangeBytes, Prefix, 131_072> = LpmTrie::new();
 
 #[btf_map(name = "weir_flows")]
 pub static FLOWS: Sparse<FlowKey, Flow> = HashMap::new();
+pub const MORE_FLOW_SEGMENTS: usize = 2;
+#[btf_map(name = "more_flows")]
+pub static MORE_FLOWS: More<FlowKey, Flow, MORE_FLOW_SEGMENTS> = ArrayOfMaps::new();
 #[btf_map(name = "weir_pending")]
 pub static PENDING: LruHashMap<FlowKey, Flow, 1024> = LruHashMap::new();
 #[btf_map(name = "weir_hints")]
 pub static PRESENCE: Array<PresenceFilter, 1, MAPPABLE> = Array::new();
 #[btf_map(name = "weir_affinity")]
-pub static AFFINITY: LruHashMap<AffinityKey, Affinity, 1024> = LruHashMap::new();
+pub static AFFINITY: Sparse<AffinityKey, Affinity> = HashMap::new();
 #[btf_map(name = "weir_sockets")]
 pub static SOCKETS: LruHashMap<SocketKey, SocketPeer, 1024> = LruHashMap::new();
 
@@ -120,6 +135,26 @@ impl<V, const F: usize> Only<V> for Array<V, 1, F> {
         // SAFETY: the value lives as long as the program, and is shared as in `Lookup`.
         unsafe { &mut *sys::disguised(ptr::from_ref(self)) }
     }
+}
+
+#[inline(always)]
+fn find_in_either<'run, K, V>(first: &Sparse<K, V>, more: &More<K, V>, key: &K) -> Option<&'run V> {
+    first.find(key).or_else(|| more.get(0)?.find(key)).map(|value| &*value)
+}
+
+#[inline(always)]
+pub fn frontend<'run>(key: &FrontendKey) -> Option<&'run Frontend> {
+    find_in_either(&FRONTENDS, &MORE_FRONTENDS, key)
+}
+
+#[inline(always)]
+pub fn backend<'run>(key: &BackendKey) -> Option<&'run Backend> {
+    find_in_either(&BACKENDS, &MORE_BACKENDS, key)
+}
+
+#[inline(always)]
+pub fn member<'run>(key: &MemberKey) -> Option<&'run Member> {
+    find_in_either(&MEMBERS, &MORE_MEMBERS, key)
 }
 
 #[inline(always)]

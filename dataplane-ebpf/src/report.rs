@@ -1,7 +1,9 @@
 //! Counters, the trace and the debug log.
 
 use aya_log_ebpf::debug;
-use weir_abi::{Address, FlowKey, Reason, Rewrite, Runtime, TraceEvent, TraceFilter, tick};
+use weir_abi::{
+    Address, FlowKey, Reason, Rewrite, Runtime, STORED_SLOT, TraceEvent, TraceFilter, tick,
+};
 
 use crate::{
     maps::{COUNTERS, Lookup, Only, RUNTIME, TRACE, TRACE_FILTER, TRAFFIC},
@@ -11,6 +13,13 @@ use crate::{
 #[inline(always)]
 pub fn count(counter: Reason) {
     if let Some(total) = COUNTERS.find(&(counter as u32)) {
+        *total += 1;
+    }
+}
+
+#[inline(always)]
+pub fn count_stored() {
+    if let Some(total) = COUNTERS.find(&STORED_SLOT) {
         *total += 1;
     }
 }

@@ -6,6 +6,8 @@ use aya_ebpf::helpers::generated as helpers;
 use weir_abi::tick;
 
 pub const ALREADY_EXISTS: i32 = -17;
+/// `E2BIG`, from a hash map.
+pub const FULL: i32 = -7;
 /// The index of `lo`, in every network namespace.
 pub const LOOPBACK: u32 = 1;
 
@@ -79,6 +81,43 @@ pub fn barrier() {
         // Not empty, since the kernel refuses line information for an instruction of no length.
         asm!("goto +0", options(nostack));
     }
+}
+
+/// Stores `new` if `place` holds `expected`, and returns what it held. It is fully ordered.
+#[inline(always)]
+pub fn compare_exchange(place: &mut u32, expected: u32, new: u32) -> u32 {
+    let held;
+    // SAFETY: the pointer comes from a reference.
+    unsafe {
+        asm!(
+            "w0 = cmpxchg32_32({place} + 0, w0, {new})",
+            place = in(reg) ptr::from_mut(place),
+            new = in(wreg) new,
+            inout("w0") expected => held,
+            options(nostack),
+        );
+    }
+    held
+}
+
+/// Stores `word`, and returns what `place` held. It is fully ordered.
+#[inline(always)]
+pub fn exchange(place: &mut u32, mut word: u32) -> u32 {
+    // SAFETY: the pointer comes from a reference.
+    unsafe {
+        asm!("{0} = xchg32_32({1} + 0, {0})", inout(wreg) word, in(reg) ptr::from_mut(place));
+    }
+    word
+}
+
+#[inline(always)]
+pub fn fetch_add(place: &mut u32, mut word: u32) -> u32 {
+    let place = ptr::from_mut(place);
+    // SAFETY: the pointer comes from a reference.
+    unsafe {
+        asm!("{0} = atomic_fetch_add((u32 *)({1} + 0), {0})", inout(wreg) word, in(reg) place);
+    }
+    word
 }
 
 /// Reads a value that another CPU may be changing, after every read before it.

@@ -101,7 +101,7 @@ tests:
           - exp_labels: {severity: critical, instance: a, event: flow_table_full}
             exp_annotations:
               summary: weir on a has no room for new flows.
-              description: A flood could now evict them. Raise --max-flows.
+              description: They evict unanswered ones, or are dropped. Raise --max-flows.
 
   - name: the node's drops, but not a Service's
     interval: 1m

@@ -29,7 +29,7 @@ groups:
       # The other maps make room by themselves.
       - alert: WeirMapFilling
         expr: >-
-          weir_map_entries{map!~"weir_pending|weir_affinity|weir_sockets|weir_traffic"}
+          weir_map_entries{map!~"weir_pending|weir_sockets|weir_traffic"}
           / weir_map_capacity > 0.9
         for: 5m
         labels: {severity: warning}
@@ -43,7 +43,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: weir on {{ $labels.instance }} has no room for new flows.
-          description: A flood could now evict them. Raise --max-flows.
+          description: They evict unanswered ones, or are dropped. Raise --max-flows.
 
       # Other reasons are a Service's or a client's doing.
       - alert: WeirNodeDropsPackets

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use weir_tests::matrix::on_each_cni;
-use weir_tests::{Flows, Lab, Load, Probe, Probes, Protocol, Signal, tools};
+use weir_tests::{Flows, Lab, Load, Probe, Probes, Signal, tools};
 
 const BACKENDS: [&str; 3] = ["a1", "b1", "n1"];
 
@@ -27,7 +27,7 @@ fn answers(probes: &Probes) -> Vec<String> {
 }
 
 #[test]
-fn an_upgrade_loses_no_flow_and_a_rollback_serves_again() {
+fn neither_an_upgrade_nor_its_rollback_loses_a_flow() {
     on_each_cni(|builder| {
         let lab = builder.build();
         let backends = [&lab.a1, &lab.b1, &lab.n1];
@@ -46,7 +46,7 @@ fn an_upgrade_loses_no_flow_and_a_rollback_serves_again() {
         let (idle, chosen) = (hold_several(&all), answers(&sticky));
         let busy = lab.probes(&lab.clients(), service.external());
         let mut loads: Vec<Load> = busy.0.iter().map(|probe| probe.hold().0.load()).collect();
-        loads.extend(busy.into_iter().step_by(3).map(Probe::load));
+        loads.extend(busy.into_iter().map(Probe::load));
 
         roll_out(&lab, &tools::weir());
         for load in loads {
@@ -56,9 +56,10 @@ fn an_upgrade_loses_no_flow_and_a_rollback_serves_again() {
         assert_eq!(answers(&sticky), chosen);
         probes.reach(&BACKENDS);
 
-        // The release may not know the new layout, so only new flows are promised.
-        let _open = (hold_several(&all), all.clone().only(Protocol::Tcp).0[0].clone().load());
+        let open = hold_several(&all);
         roll_out(&lab, &tools::released());
+        open.are_intact();
+        idle.are_intact();
         probes.reach(&BACKENDS);
         lab.deploy(service.backends(&[&lab.a2]));
         probes.reach(&["a2"]);

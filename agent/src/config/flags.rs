@@ -96,13 +96,13 @@ pub(super) struct OwnFlags {
     #[arg(long, value_name = "WHOSE", value_enum, default_value_t)]
     pub socket_lb: SocketMode,
     /// Source ports for masquerading; by default the widest range clear of ephemeral ports and
-    /// NodePorts
+    /// NodePorts, and any other free port when those run short
     #[arg(long, value_name = "FIRST-LAST", value_parser = port_range)]
     pub snat_ports: Option<RangeInclusive<u16>>,
-    /// Room for confirmed flows; by default derived from the memory available, as are the next four
+    /// Room for flows; by default derived from the memory available, as are the next four
     #[arg(long, value_name = "N", value_parser = map_size())]
     pub max_flows: Option<u32>,
-    /// Room for flows whose handshake has not finished
+    /// More room for flows, and how many new ones are candidates for eviction from a full table
     #[arg(long, value_name = "N", value_parser = map_size())]
     pub max_pending_flows: Option<u32>,
     /// Room for frontends: each address, port and protocol of a Service is one

@@ -1,11 +1,14 @@
-//! Connection tracking in user space: garbage collection of weir's flow tables, sockets whose
+//! Connection tracking in user space: garbage collection of weir's flow table, sockets whose
 //! backend has left, and the kernel's own conntrack.
 
 mod gc;
+mod growth;
 pub mod kernel;
+mod pass;
 mod reach;
 mod schedule;
 mod sockets;
 
-pub use gc::{GarbageCollector, GcStats, collect_garbage};
+pub use gc::GarbageCollector;
+pub use pass::{GcStats, collect_garbage};
 pub use sockets::StaleSockets;

@@ -44,6 +44,10 @@ pub fn is_crowded(entries: u64, capacity: u64) -> bool {
     entries > capacity / 2
 }
 
+pub fn is_nearly_full(entries: u64, capacity: u64) -> bool {
+    entries > capacity - capacity / 8
+}
+
 pub fn next_turn(seen: &Observed) -> Turn {
     let hundredth = seen.capacity / 100;
     // Hurrying gains nothing over a table that is full of lasting flows.

@@ -4,7 +4,7 @@ use std::io;
 
 use aya_obj::generated::bpf_map_type;
 
-use super::map::{PAGE, RawMap};
+use super::sys::map::{PAGE, RawMap};
 
 pub fn for_each_entry(
     map: &RawMap,

@@ -2,12 +2,14 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use weir_abi::{LAYOUT_VERSION, names};
+use weir_abi::{Affinity, LAYOUT_VERSION, names, tick};
 
 use super::map::RawMap;
 use super::pins::{self, MapDirectory};
+use super::segments::Segments;
 use super::sys;
 
 /// The maps that the agent fills from the cluster and the host. They point into each other, so
@@ -55,8 +57,29 @@ pub struct Layout {
 
 impl Default for Layout {
     fn default() -> Self {
-        Self { version: LAYOUT_VERSION, formats: &[(names::PREFIXES, 2)], conversions: &[] }
+        Self {
+            version: LAYOUT_VERSION,
+            formats: &[
+                (names::PREFIXES, 2),
+                (names::EVICTABLE, 2),
+                (names::AFFINITY, 2),
+                ("weir_fragments", 2),
+                ("weir_early", 2),
+            ],
+            conversions: &[Conversion {
+                map: names::AFFINITY,
+                from_format: 1,
+                convert: with_longest_timeout,
+            }],
+        }
     }
+}
+
+/// Layout 1 does not store an affinity's timeout. The client's next flow sets the true one.
+fn with_longest_timeout(key: &[u8], value: &[u8]) -> Option<Entry> {
+    let reserved = tick::from_duration(Duration::from_hours(24));
+    let affinity = Affinity { reserved, ..bytemuck::try_pod_read_unaligned(value).ok()? };
+    Some((key.to_vec(), bytemuck::bytes_of(&affinity).to_vec()))
 }
 
 impl Layout {
@@ -67,7 +90,7 @@ impl Layout {
 
 /// A pinned map and its format.
 pub struct Pinned {
-    pub map: RawMap,
+    pub map: Segments,
     pub format: u32,
 }
 
@@ -83,7 +106,7 @@ pub fn open_pinned(directory: &MapDirectory, name: &str) -> Result<Option<Pinned
     };
     let note = std::fs::read_link(directory.path.join(format_note(name))).ok();
     let format = note.and_then(|note| note.to_str()?.parse().ok()).unwrap_or(directory.version);
-    Ok(Some(Pinned { map, format }))
+    Ok(Some(Pinned { map: Segments::open(map, &path, false), format }))
 }
 
 /// A symbolic link to the format's number, where that is not the layout's own.
@@ -94,10 +117,12 @@ fn format_note(map: &str) -> String {
 pub fn pin_with_format(
     directory: &MapDirectory,
     name: &str,
-    map: &RawMap,
+    map: &Segments,
     format: u32,
 ) -> io::Result<()> {
-    pins::pin(map.as_fd(), &directory.path.join(name))?;
+    let pin = directory.path.join(name);
+    pins::pin(map.first.as_fd(), &pin)?;
+    map.pin_rest(&pin)?;
     let note = directory.path.join(format_note(name));
     pins::remove(&note)?;
     if format != directory.version {

@@ -11,6 +11,7 @@ use weir_abi::{
 };
 
 use super::map::{Map, PerCpuArray, RawMap};
+use super::segments::Segments;
 use super::{pins, sys};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -50,16 +51,18 @@ impl Maps {
         let directory = pins::layout_path(pin_dir, LAYOUT_VERSION);
         Self::from_source(|name| {
             let path = directory.join(name);
-            sys::open_pin(&path, access == Access::ReadOnly)
+            let read_only = access == Access::ReadOnly;
+            sys::open_pin(&path, read_only)
                 .and_then(RawMap::from_fd)
+                .map(|first| Segments::open(first, &path, read_only))
                 .map_err(|error| explain(pin_dir, &path, &error))
         })
     }
 
-    pub(super) fn from_source(source: impl Fn(&str) -> Result<RawMap>) -> Result<Self> {
+    pub(super) fn from_source(source: impl Fn(&str) -> Result<Segments>) -> Result<Self> {
         macro_rules! typed {
             ($handle:ident, $name:ident) => {
-                $handle::new(source(names::$name)?)
+                $handle::of(source(names::$name)?)
                     .with_context(|| format!("{} is not the map that weir makes", names::$name))?
             };
         }
@@ -76,13 +79,13 @@ impl Maps {
             addresses: typed!(Map, ADDRESSES),
             flows: typed!(Map, FLOWS),
             pending: typed!(Map, PENDING),
-            hints: source(names::HINTS)?,
+            hints: source(names::HINTS)?.first,
             affinity: typed!(Map, AFFINITY),
             sockets: typed!(Map, SOCKETS),
             counters: typed!(PerCpuArray, COUNTERS),
             traffic: typed!(PerCpuArray, TRAFFIC),
             trace_filter: typed!(Map, TRACE_FILTER),
-            trace: source(names::TRACE)?,
+            trace: source(names::TRACE)?.first,
         })
     }
 

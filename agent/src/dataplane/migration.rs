@@ -12,31 +12,19 @@ use bytemuck::pod_read_unaligned;
 use tracing::{info, warn};
 use weir_abi::{Flow, names, state, tick};
 
-use super::entries::{count, for_each_entry};
+use super::entries::for_each_entry;
 use super::layout::{self, Conversion, Layout, Pinned};
 use super::map::{RawMap, is_full};
 use super::maps::Maps;
-use super::options::Options;
-use super::pins::{self, MapDirectory, PinDir};
+use super::pins::{self, PinDir};
+use super::segments::Segments;
 use super::shared::{FlowTable, PresenceFilter, RuntimeWords};
-use super::sizes::Sizes;
 
 /// Longer than any one run of a program, so that all have seen a change.
 const GRACE: Duration = Duration::from_millis(20);
 
 /// The maps whose loss a client can notice.
 const NOTICED: [&str; 4] = [names::FLOWS, names::PENDING, names::AFFINITY, names::SOCKETS];
-
-/// Where both flow tables are to change size: the sizes that change only the confirmed one.
-pub fn intermediate_sizes(pins: &PinDir, options: &Options) -> Option<Sizes> {
-    let own = MapDirectory::of(pins.path(), options.layout.version);
-    let resized_from = |name| {
-        let entries = layout::open_pinned(&own, name).ok()??.map.shape().max_entries;
-        (Some(entries) != options.sizes.entries(name)).then_some(entries)
-    };
-    resized_from(names::FLOWS)?;
-    resized_from(names::PENDING).map(|entries| options.sizes.with_pending_entries(entries))
-}
 
 /// The maps that take the place of the displaced ones.
 #[derive(Clone, Copy)]
@@ -128,7 +116,7 @@ impl MapMigration {
     pub fn prepare(
         pins: &PinDir,
         layout: &Layout,
-        maps: &BTreeMap<String, RawMap>,
+        maps: &BTreeMap<String, Segments>,
     ) -> Result<Self> {
         let own = pins::layout_path(pins.path(), layout.version);
         let mut directories = pins::map_directories(pins.path()).context("cannot list the pins")?;
@@ -138,20 +126,18 @@ impl MapMigration {
         for directory in directories.iter().rev() {
             for (name, to) in maps.iter().filter(|(name, _)| !layout::is_derived(name)) {
                 let Some(from) = layout::open_pinned(directory, name)? else { continue };
-                if from.map.id() == to.id() {
+                let to = &to.first;
+                if from.map.first.id() == to.id() {
                     continue;
                 }
                 let conversion = (layout.conversions.iter().copied())
                     .find(|known| known.map == name && known.from_format == from.format);
                 let alike = from.format == layout.format(name)
-                    && from.map.shape().differs_only_in_size(&to.shape());
+                    && from.map.first.shape().differs_only_in_size(&to.shape());
                 if alike || conversion.is_some() {
-                    copies.push(MapCopy {
-                        name: name.clone(),
-                        from: from.map,
-                        to: to.clone(),
-                        conversion,
-                    });
+                    let copy =
+                        |from| MapCopy { name: name.clone(), from, to: to.clone(), conversion };
+                    copies.extend(from.map.all().map(copy));
                 } else {
                     abandoned.push((name.clone(), from));
                 }
@@ -168,9 +154,10 @@ impl MapMigration {
         let result = self.copy_around(new, switch);
         new.runtime.holding().store(0, Ordering::SeqCst);
         result?;
+        settle_pending(new).context("cannot move the flows out of weir_pending")?;
 
         for (name, old) in self.abandoned.iter().filter(|(name, _)| NOTICED.contains(&&**name)) {
-            let entries = count(&old.map).ok();
+            let entries = old.map.count().ok();
             if entries != Some(0) {
                 let format = old.format;
                 warn!(
@@ -190,11 +177,10 @@ impl MapMigration {
 
     fn copy_around(&self, new: Successors<'_>, switch: impl FnOnce() -> Result<()>) -> Result<()> {
         let copies = |name: &str| self.copies.iter().any(|step| step.name == name);
-        let hold = || new.runtime.holding().store(1, Ordering::SeqCst);
         // New flows wait in the table that old and new programs share, so none is missed.
         let none_added = copies(names::FLOWS) && !copies(names::PENDING);
         if none_added {
-            hold();
+            new.runtime.holding().store(1, Ordering::SeqCst);
             std::thread::sleep(GRACE);
         }
         let tallies = self.copies.iter().map(|step| step.run(new));
@@ -204,10 +190,6 @@ impl MapMigration {
             dropped.context("cannot compare the flow tables")
         };
         drop_superseded()?;
-        if copies(names::PENDING) {
-            // A handshake that is not copied yet must be sent again, not reset.
-            hold();
-        }
         switch()?;
 
         for (step, mut tally) in self.copies.iter().zip(tallies).rev() {
@@ -233,6 +215,36 @@ fn drop_superseded(maps: &Maps) -> io::Result<()> {
         let is_older = |copy: Flow| tick::since(copy.created, new.created) > 0;
         if new.state != state::MOVED && maps.flows.get(&key)?.is_some_and(is_older) {
             maps.flows.delete(&key)?;
+        }
+    }
+    Ok(())
+}
+
+/// Moves the flows that opened during a copy, or that layout 1 had yet to confirm, to `weir_flows`.
+/// One for which that has no room works on where it is.
+fn settle_pending(new: Successors<'_>) -> io::Result<()> {
+    let Maps { flows, pending, .. } = new.maps;
+    if pending.entries().next().is_none() {
+        return Ok(());
+    }
+    std::thread::sleep(GRACE);
+    for entry in pending.entries() {
+        let (key, _) = entry?;
+        // Read again, to lose as little as may be of what a packet changes meanwhile.
+        if let Some(flow) = pending.get(&key)?.filter(|flow| flow.state != state::MOVED) {
+            new.presence.stamp_anywhere(new.runtime, &key, &flow);
+            match flows.put_new(&key, &flow) {
+                Err(error) if !is_full(&error) => return Err(error),
+                _ => {}
+            }
+        }
+    }
+    // A program that has missed the copy must still find the original.
+    std::thread::sleep(GRACE);
+    for entry in pending.entries() {
+        let (key, flow) = entry?;
+        if flow.state == state::MOVED || flows.get(&key)?.is_some() {
+            pending.delete(&key)?;
         }
     }
     Ok(())

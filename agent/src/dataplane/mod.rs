@@ -19,17 +19,19 @@ mod pins;
 mod privileges;
 mod programs;
 mod refusal;
+mod segments;
 mod service_maps;
 mod shared;
 mod sizes;
 mod sys;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
-use weir_abi::{Prefix, RangeKey, names};
+use weir_abi::{FlowKey, Prefix, RangeKey, names};
 
 pub(crate) use adopt::pinned_capacity;
 pub use attach::{Attacher, Hook, Mechanism, Outcome, PinnedHook, Survey, Target, pinned_hooks};
@@ -47,6 +49,7 @@ pub use options::Options;
 pub use pins::{Lock, PinDir, layout_path};
 pub use privileges::missing_capabilities;
 pub use programs::{Program, Programs};
+use segments::Segments;
 pub use service_maps::KernelServiceMaps;
 pub use shared::{FlowTable, PresenceFilter, RuntimeWords};
 pub use sizes::{Sizes, flag_for};
@@ -59,7 +62,7 @@ pub struct Dataplane {
     runtime: RuntimeWords,
     presence: PresenceFilter,
     programs: Programs,
-    lasting: BTreeMap<String, RawMap>,
+    lasting: BTreeMap<String, Segments>,
     options: Options,
     lock: Option<Lock>,
     /// What is left to do until no hook runs an earlier agent's programs.
@@ -72,41 +75,39 @@ impl Dataplane {
     ///
     /// Where the maps hold the cluster's Services, the pinned hooks run the new programs on return.
     /// Where they had to be made anew, the old programs serve on until [`Self::take_over`].
-    pub fn open(mut lock: Lock, options: &Options) -> Result<Arc<Self>> {
-        // While one flow table is copied, the other must stay put and hold the new flows.
-        if let Some(sizes) = migration::intermediate_sizes(lock.pins(), options) {
-            let step = Self::open_once(lock, &Options { sizes, log: false, ..options.clone() })?;
-            lock = step.lock.context("the pin directory's lock was lost")?;
-        }
-        Self::open_once(lock, options).map(Arc::new)
-    }
-
-    fn open_once(lock: Lock, options: &Options) -> Result<Self> {
+    pub fn open(lock: Lock, options: &Options) -> Result<Arc<Self>> {
         let object = Object::parse(options)?;
         let pinned = adopt::adopt(lock.pins(), &object, &options.layout)?;
         let migration = MapMigration::prepare(lock.pins(), &options.layout, &pinned)?;
         let has_hooks = !pinned_hooks(lock.pins().path())?.is_empty();
 
-        let mut dataplane = Self::load(object, pinned, options)?;
+        let directory = layout_path(lock.pins().path(), options.layout.version);
+        let mut dataplane = Self::load(object, pinned, Some(&directory), options)?;
         dataplane.lock = Some(lock);
         dataplane.migration = Mutex::new(Some(migration));
         dataplane.in_charge = AtomicBool::new(false);
         if !has_hooks || dataplane.runtime.synced().load(Ordering::Relaxed) != 0 {
             dataplane.take_over()?;
         }
-        Ok(dataplane)
+        Ok(Arc::new(dataplane))
     }
 
     /// Loads the programs over fresh maps, with nothing pinned or attached.
     pub fn unpinned(options: &Options) -> Result<Arc<Self>> {
         privileges::require()?;
         let object = Object::parse(options)?;
-        let maps = object.lasting_maps().map(|name| Ok((name.to_owned(), object.create(name)?)));
+        let maps = object.lasting_maps().map(|name| Ok((name.to_owned(), object.create(name, 0)?)));
         let maps = maps.collect::<Result<_>>()?;
-        Self::load(object, maps, options).map(Arc::new)
+        Self::load(object, maps, None, options).map(Arc::new)
     }
 
-    fn load(object: Object, lasting: BTreeMap<String, RawMap>, options: &Options) -> Result<Self> {
+    fn load(
+        object: Object,
+        mut lasting: BTreeMap<String, Segments>,
+        directory: Option<&Path>,
+        options: &Options,
+    ) -> Result<Self> {
+        let programs = object.link(&mut lasting, directory, options.log)?;
         let maps = Maps::from_source(|name| {
             lasting.get(name).cloned().with_context(|| format!("the programs have no map {name}"))
         })?;
@@ -114,7 +115,6 @@ impl Dataplane {
         let presence = PresenceFilter::map(&maps).context("cannot map weir_hints")?;
         runtime.epoch().fetch_max(1, Ordering::Relaxed);
 
-        let programs = object.link(&lasting, options.log)?;
         let always = [names::program::INGRESS, names::program::EGRESS];
         programs.load_all(&[&always[..], &names::program::SOCKET].concat())?;
         Ok(Self {
@@ -169,8 +169,12 @@ impl Dataplane {
     }
 
     pub(crate) fn prefixes(&self) -> Result<Map<RangeKey, Prefix>> {
-        Map::new(self.lasting[names::PREFIXES].clone())
+        Map::of(self.lasting[names::PREFIXES].clone())
             .context("weir_prefixes is not the map that weir makes")
+    }
+
+    pub(crate) fn evictable(&self) -> std::io::Result<Map<u32, FlowKey>> {
+        Map::of(self.lasting[names::EVICTABLE].clone())
     }
 
     pub fn runtime(&self) -> &RuntimeWords {

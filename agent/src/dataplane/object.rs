@@ -4,8 +4,11 @@
 //! `sys::load`, since aya loads those only with an `EbpfLoader`, which reads all of the kernel's
 //! BTF and cannot address an array's value directly. `docs/architecture.md` has the costs.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{MapData, MapError};
@@ -20,6 +23,7 @@ use super::map::{RawMap, Shape};
 use super::options::Options;
 use super::programs::Programs;
 use super::refusal::{explained, remedy};
+use super::segments::{Grower, Segments};
 use super::sizes::{Sizes, flag_for};
 use super::sys::load::{self, Code};
 use super::{logs, memory};
@@ -28,7 +32,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/we
 
 pub struct Object {
     parsed: aya_obj::Object,
-    btf: OwnedFd,
+    btf: Arc<OwnedFd>,
     sizes: Sizes,
 }
 
@@ -39,9 +43,11 @@ impl Object {
         // x86 keeps reads in order by itself, and the programs skip their barriers there. With
         // the log on, speed is no matter, and the verifier gets to see all of the code.
         let weak_memory = [u8::from(!cfg!(target_arch = "x86_64") || options.log)];
+        let evictable = options.sizes.entries(names::EVICTABLE).unwrap_or(0).to_ne_bytes();
         parsed.patch_map_data(HashMap::from([
             (aya_log::LEVEL, (&level[..], false)),
             ("WEIR_WEAK_MEMORY", (&weak_memory[..], true)),
+            ("WEIR_EVICTABLE_SLOTS", (&evictable[..], true)),
         ]))?;
 
         // Linux 6.1 has every feature that aya asks about, bar empty data sections.
@@ -49,7 +55,7 @@ impl Object {
         let types = parsed.fixup_and_sanitize_btf(&features)?;
         let types = types.context("the programs were built without BTF")?.to_bytes();
         let btf = explained("weir's types", |log| load::btf(&types, log))?;
-        Ok(Self { parsed, btf, sizes: options.sizes })
+        Ok(Self { parsed, btf: btf.into(), sizes: options.sizes })
     }
 
     /// The maps that outlive one build of the programs.
@@ -58,6 +64,7 @@ impl Object {
         all.filter(|name| name.starts_with("weir_") && !names::SCRATCH.contains(name))
     }
 
+    /// With the entries that the map may come to hold.
     pub fn shape(&self, name: &str) -> Shape {
         let map = &self.parsed.maps[name];
         Shape {
@@ -69,40 +76,45 @@ impl Object {
         }
     }
 
-    pub fn create(&self, name: &str) -> Result<RawMap> {
-        let (definition, shape) = (&self.parsed.maps[name], self.shape(name));
-        let mut sized = definition.clone();
-        sized.set_max_entries(shape.max_entries);
-        let made = MapData::create(sized, name, Some(self.btf.as_fd())).map_err(|error| {
-            let MapError::CreateError { io_error: error, .. } = error else { return error.into() };
-            let remedy = match (error.raw_os_error(), flag_for(name)) {
-                (Some(libc::ENOMEM), Some(flag)) => memory::remedy(flag),
-                (Some(libc::E2BIG), Some(flag)) => format!("; lower {flag}"),
-                _ => remedy(&error),
-            };
-            anyhow!("cannot make {name} with {} entries: {error}{remedy}", shape.max_entries)
-        })?;
-        let map = RawMap::from_fd(made.fd().as_fd().try_clone_to_owned()?)?;
-        if !definition.data().is_empty() {
-            map.update(&[0; 4], definition.data())
-                .with_context(|| format!("cannot fill {name}"))?;
-        }
-        if definition.section_kind() == EbpfSectionKind::Rodata {
-            map.freeze().with_context(|| format!("cannot freeze {name}"))?;
-        }
-        Ok(map)
+    /// An empty map. Where it can grow, it starts with room for at least `entries`.
+    pub fn create(&self, name: &str, entries: u32) -> Result<Segments> {
+        let limit = self.shape(name).max_entries;
+        let first = self.sizes.first_entries(name).unwrap_or(limit).max(entries).min(limit);
+        let map = create(&self.parsed.maps[name], name, first, &self.btf)?;
+        Ok(Segments::from(map).with_limit(limit))
     }
 
-    /// Makes the other maps, and points the programs at them all.
-    pub fn link(mut self, lasting: &BTreeMap<String, RawMap>, log: bool) -> Result<Programs> {
-        let mut maps = lasting.clone();
-        for name in self.parsed.maps.keys().filter(|name| !lasting.contains_key(*name)) {
-            let map = if log && name == logs::MAP {
-                logs::start(OBJECT, self.lasting_maps()).context("cannot read the programs' log")?
-            } else {
-                self.create(name)?
-            };
-            maps.insert(name.clone(), map);
+    /// Makes the other maps, and points the programs at them all. `pins` is the directory of
+    /// `lasting`, whose maps can grow from here on.
+    pub fn link(
+        mut self,
+        lasting: &mut BTreeMap<String, Segments>,
+        pins: Option<&Path>,
+        log: bool,
+    ) -> Result<Programs> {
+        let mut maps: BTreeMap<_, _> =
+            lasting.iter().map(|(name, map)| (name.clone(), map.first.clone())).collect();
+        for (name, index_name) in names::GROWING {
+            let slots = self.shape(index_name).max_entries;
+            let index = RawMap::array_of(&maps[name], index_name, slots)
+                .with_context(|| format!("cannot make {index_name}"))?;
+            maps.insert(index_name.to_owned(), index.clone());
+            let (definition, btf) = (self.parsed.maps[name].clone(), self.btf.clone());
+            let make = Box::new(move |entries| create(&definition, name, entries, &btf));
+            let grower = Grower { index, make, pin: pins.map(|pins| pins.join(name)) };
+            let growing = lasting[name].clone().with_grower(grower);
+            lasting
+                .insert(name.to_owned(), growing.with_context(|| format!("cannot open {name}"))?);
+        }
+        for name in self.parsed.maps.keys() {
+            if let Entry::Vacant(slot) = maps.entry(name.clone()) {
+                slot.insert(if log && name == logs::MAP {
+                    logs::start(OBJECT, self.lasting_maps())
+                        .context("cannot read the programs' log")?
+                } else {
+                    self.create(name, 0)?.first
+                });
+            }
         }
 
         let definitions = std::mem::take(&mut self.parsed.maps);
@@ -133,6 +145,28 @@ impl Object {
         release_freed_memory();
         Ok(Programs::new(programs, license, self.btf, maps.into_values().collect()))
     }
+}
+
+fn create(definition: &aya_obj::Map, name: &str, entries: u32, btf: &OwnedFd) -> Result<RawMap> {
+    let mut sized = definition.clone();
+    sized.set_max_entries(entries);
+    let made = MapData::create(sized, name, Some(btf.as_fd())).map_err(|error| {
+        let MapError::CreateError { io_error: error, .. } = error else { return error.into() };
+        let remedy = match (error.raw_os_error(), flag_for(name)) {
+            (Some(libc::ENOMEM), Some(flag)) => memory::remedy(flag),
+            (Some(libc::E2BIG), Some(flag)) => format!("; lower {flag}"),
+            _ => remedy(&error),
+        };
+        anyhow!("cannot make {name} with {entries} entries: {error}{remedy}")
+    })?;
+    let map = RawMap::from_fd(made.fd().as_fd().try_clone_to_owned()?)?;
+    if !definition.data().is_empty() {
+        map.update(&[0; 4], definition.data()).with_context(|| format!("cannot fill {name}"))?;
+    }
+    if definition.section_kind() == EbpfSectionKind::Rodata {
+        map.freeze().with_context(|| format!("cannot freeze {name}"))?;
+    }
+    Ok(map)
 }
 
 /// The parser copies a section's line info for each function in it. glibc would keep those

@@ -51,7 +51,7 @@ pub struct Programs {
     slots: BTreeMap<String, Mutex<Slot>>,
     forms: BTreeMap<(String, Form), Mutex<Slot>>,
     license: CString,
-    btf: OwnedFd,
+    btf: Arc<OwnedFd>,
     /// The waiting programs name their maps by these descriptors.
     _maps: Vec<RawMap>,
 }
@@ -60,7 +60,7 @@ impl Programs {
     pub(super) fn new(
         code: BTreeMap<String, Code>,
         license: CString,
-        btf: OwnedFd,
+        btf: Arc<OwnedFd>,
         maps: Vec<RawMap>,
     ) -> Self {
         let (mut slots, mut forms) = (BTreeMap::new(), BTreeMap::new());

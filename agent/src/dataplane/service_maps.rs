@@ -2,10 +2,9 @@
 
 use std::io;
 
-use bytemuck::cast_slice;
 use weir_abi::names;
 
-use super::map::{Map, RawMap, is_full};
+use super::map::{Map, is_full};
 use super::maps::Maps;
 use super::shared::RuntimeWords;
 use crate::plan::{Cursor, ServiceMaps, ServiceTable, WriteError};
@@ -21,16 +20,17 @@ impl KernelServiceMaps {
         Self { maps, runtime }
     }
 
-    fn raw<T: ServiceTable>(&self) -> &RawMap {
-        match T::NAME {
-            names::FRONTENDS => self.maps.frontends.raw(),
-            names::BACKENDS => self.maps.backends.raw(),
-            names::MEMBERS => self.maps.members.raw(),
-            names::RANGES => self.maps.ranges.raw(),
-            names::SERVICES => self.maps.services.raw(),
-            names::PORTS => self.maps.ports.raw(),
+    fn map<T: ServiceTable>(&self) -> io::Result<Map<T::Key, T::Value>> {
+        let segments = match T::NAME {
+            names::FRONTENDS => &self.maps.frontends.segments,
+            names::BACKENDS => &self.maps.backends.segments,
+            names::MEMBERS => &self.maps.members.segments,
+            names::RANGES => &self.maps.ranges.segments,
+            names::SERVICES => &self.maps.services.segments,
+            names::PORTS => &self.maps.ports.segments,
             other => unreachable!("{other} is not a Service map"),
-        }
+        };
+        Map::of(segments.clone())
     }
 }
 
@@ -44,20 +44,21 @@ impl ServiceMaps for KernelServiceMaps {
         keys: &[T::Key],
         values: &[T::Value],
     ) -> Result<(), WriteError> {
-        let written = self.raw::<T>().update_batch(cast_slice(keys), cast_slice(values));
+        let written = self.map::<T>().and_then(|map| map.put_all(keys, values));
         written.map_err(|error| write_error(T::NAME, error))
     }
 
     fn delete<T: ServiceTable>(&mut self, keys: &[T::Key]) -> Result<(), WriteError> {
-        self.raw::<T>().delete_batch(cast_slice(keys)).map_err(|error| write_error(T::NAME, error))
+        let deleted = self.map::<T>().and_then(|map| map.delete_all(keys));
+        deleted.map_err(|error| write_error(T::NAME, error))
     }
 
     fn get<T: ServiceTable>(&self, key: &T::Key) -> io::Result<Option<T::Value>> {
-        Map::new(self.raw::<T>().clone())?.get(key)
+        self.map::<T>()?.get(key)
     }
 
     fn capacity<T: ServiceTable>(&self) -> usize {
-        self.raw::<T>().shape().max_entries as usize
+        self.map::<T>().map_or(0, |map| map.capacity() as usize)
     }
 
     fn read_page<T: ServiceTable>(
@@ -67,7 +68,7 @@ impl ServiceMaps for KernelServiceMaps {
     ) -> io::Result<Option<Cursor>> {
         // A cursor is the kernel's position plus one, which leaves zero for the start.
         let from = from.0.checked_sub(1).and_then(|position| u32::try_from(position).ok());
-        let next = Map::new(self.raw::<T>().clone())?.read_page(from, visit)?;
+        let next = self.map::<T>()?.read_page(from, visit)?;
         Ok(next.map(|position| Cursor(u64::from(position) + 1)))
     }
 

@@ -89,10 +89,12 @@ impl RuntimeWords {
     }
 }
 
-/// One of the two flow tables.
+/// Where a flow's entry is, as far as the presence filter tells.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum FlowTable {
+    /// The first segment of `weir_flows`.
     Confirmed,
+    /// Another segment, or `weir_pending`.
     Pending,
 }
 
@@ -135,6 +137,13 @@ impl PresenceFilter {
             if slot.load(Ordering::Relaxed) != epoch {
                 slot.store(epoch, Ordering::SeqCst);
             }
+        }
+    }
+
+    /// [`Self::stamp`], for an entry that goes to whichever segment has room.
+    pub(crate) fn stamp_anywhere(&self, runtime: &RuntimeWords, key: &FlowKey, flow: &Flow) {
+        for table in [FlowTable::Confirmed, FlowTable::Pending] {
+            self.stamp(runtime, table, key, flow);
         }
     }
 

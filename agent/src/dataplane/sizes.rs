@@ -7,6 +7,8 @@ use super::memory::memory_limit;
 /// One entry for each direction. A flow that is masqueraded through the stack counts twice.
 const ENTRIES_PER_FLOW: u32 = 2;
 const KI: u32 = 1024;
+/// How many flows may open while the flow table is copied.
+const MOST_WHILE_COPYING: u32 = 8 * KI;
 
 /// The limits that an operator can set.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -49,8 +51,7 @@ impl Sizes {
         let size = |pinned: u32, of: fn(Self) -> u32| pinned.min(of(most)).max(of(least));
         let flows = |map| pinned_entries(map) / ENTRIES_PER_FLOW;
         Self {
-            flows: size(flows(names::FLOWS), |it| it.flows),
-            pending_flows: size(flows(names::PENDING), |it| it.pending_flows),
+            flows: size(flows(names::FLOWS).saturating_sub(least.pending_flows), |it| it.flows),
             frontends: size(pinned_entries(names::FRONTENDS), |it| it.frontends),
             backends: size(pinned_entries(names::BACKENDS), |it| it.backends),
             affinity: size(pinned_entries(names::AFFINITY), |it| it.affinity),
@@ -79,7 +80,8 @@ impl Sizes {
         let costs = [
             (names::FLOWS, BUCKET + allocated(element::<FlowKey, Flow>())),
             (names::PENDING, BUCKET + element::<FlowKey, Flow>()),
-            (names::AFFINITY, BUCKET + element::<AffinityKey, Affinity>()),
+            (names::EVICTABLE, size_of::<FlowKey>() as u64),
+            (names::AFFINITY, BUCKET + allocated(element::<AffinityKey, Affinity>())),
             (names::SOCKETS, BUCKET + element::<SocketKey, SocketPeer>()),
             (names::FRONTENDS, BUCKET),
             (names::SERVICES, BUCKET),
@@ -104,8 +106,11 @@ impl Sizes {
     /// The most entries of a map whose size is not fixed by the programs.
     pub fn entries(&self, map: &str) -> Option<u32> {
         let entries = match map {
-            names::FLOWS => self.flows.saturating_mul(ENTRIES_PER_FLOW),
-            names::PENDING => self.pending_flows.saturating_mul(ENTRIES_PER_FLOW),
+            names::FLOWS => {
+                self.flows.saturating_add(self.pending_flows).saturating_mul(ENTRIES_PER_FLOW)
+            }
+            names::PENDING => self.pending_flows.min(MOST_WHILE_COPYING) * ENTRIES_PER_FLOW,
+            names::EVICTABLE => self.pending_flows,
             names::FRONTENDS | names::SERVICES => self.frontends,
             names::BACKENDS | names::MEMBERS | names::RANGES => self.backends,
             names::AFFINITY | names::SOCKETS => self.affinity,
@@ -116,8 +121,16 @@ impl Sizes {
         Some(entries.max(1))
     }
 
-    pub(super) fn with_pending_entries(self, entries: u32) -> Self {
-        Self { pending_flows: entries / ENTRIES_PER_FLOW, ..self }
+    /// The entries of the map's first segment, which is all of most maps.
+    pub(super) fn first_entries(&self, map: &str) -> Option<u32> {
+        let first = match map {
+            names::FLOWS => 256 * KI,
+            names::BACKENDS => 128 * KI,
+            names::FRONTENDS | names::MEMBERS => 64 * KI,
+            names::SERVICES => 16 * KI,
+            _ => u32::MAX,
+        };
+        self.entries(map).map(|limit| if limit / 2 < first { limit } else { first })
     }
 }
 
@@ -144,7 +157,7 @@ const fn allocated(element: u64) -> u64 {
 pub fn flag_for(map: &str) -> Option<&'static str> {
     Some(match map {
         names::FLOWS => "--max-flows",
-        names::PENDING => "--max-pending-flows",
+        names::PENDING | names::EVICTABLE => "--max-pending-flows",
         names::FRONTENDS | names::SERVICES => "--max-frontends",
         names::BACKENDS | names::MEMBERS | names::RANGES => "--max-backends",
         names::AFFINITY | names::SOCKETS => "--max-affinity",

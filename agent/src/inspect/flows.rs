@@ -1,4 +1,4 @@
-//! The flow tables, one flow at a time.
+//! The flow table, one flow at a time.
 
 use std::collections::HashSet;
 use std::io;
@@ -9,7 +9,7 @@ use weir_abi::{self as abi, FlowKey, Forwarding, flow_kind, side, state, tick};
 
 use super::names::protocol_name;
 use super::{Names, Place, Tuple};
-use crate::dataplane::{Map, Maps, now};
+use crate::dataplane::{Maps, now};
 use crate::model::Protocol;
 
 type Entry = (FlowKey, abi::Flow);
@@ -27,7 +27,7 @@ pub struct Flow {
     pub backend: SocketAddr,
     pub state: State,
     pub path: &'static str,
-    /// Whether it is in the table that no flood can evict from.
+    /// Whether it has got past its handshake. No flood can evict an open flow that has.
     pub confirmed: bool,
     /// Whether it is another owner's, which weir only keeps apart from its own.
     pub foreign: bool,
@@ -126,22 +126,20 @@ pub struct Flows<'a> {
 }
 
 impl Flows<'_> {
-    /// Streams in flat memory. A flow that is confirmed meanwhile may come twice, but not never.
+    /// Streams in flat memory. A flow that the agent moves meanwhile may come twice, but not never.
     pub fn matching(&self, filter: &Filter) -> impl Iterator<Item = io::Result<Flow>> {
-        let tables = [(&self.maps.pending, false), (&self.maps.flows, true)];
-        tables.into_iter().flat_map(move |(table, confirmed)| {
-            table.entries().filter_map(move |entry| {
-                entry.and_then(|entry| self.describe(entry, confirmed, filter)).transpose()
-            })
+        let entries = self.maps.pending.entries().chain(self.maps.flows.entries());
+        entries.filter_map(move |entry| {
+            entry.and_then(|entry| self.describe(entry, filter)).transpose()
         })
     }
 
     /// Removes every entry of a flow. Its request goes last, so that its next packet finds the way
     /// clear for a new flow.
     pub fn delete(&self, flow: &Flow) -> io::Result<()> {
-        let masquerade = self.masquerade(&flow.entry, flow.confirmed)?;
+        let masquerade = self.masquerade(&flow.entry)?;
         for entry in masquerade.iter().chain([&flow.entry]) {
-            let peer = self.peer(entry, flow.confirmed)?;
+            let peer = self.peer(entry)?;
             for (key, _) in peer.iter().chain([entry]) {
                 self.maps.flows.delete(key)?;
                 self.maps.pending.delete(key)?;
@@ -150,19 +148,19 @@ impl Flows<'_> {
         Ok(())
     }
 
-    fn describe(&self, entry: Entry, confirmed: bool, filter: &Filter) -> io::Result<Option<Flow>> {
+    fn describe(&self, entry: Entry, filter: &Filter) -> io::Result<Option<Flow>> {
         let (key, flow) = &entry;
         let Some(state) = State::of(flow.state).filter(|_| filter.admits(&entry)) else {
             return Ok(None);
         };
-        let (last_key, last) = self.masquerade(&entry, confirmed)?.unwrap_or(entry);
+        let (last_key, last) = self.masquerade(&entry)?.unwrap_or(entry);
         let Tuple { source: client, destination: frontend } = key.into();
         let Tuple { source, destination: backend } = (&last.to.applied_to(&last_key)).into();
         let ends = [client, frontend, source, backend];
         if filter.address.is_some_and(|place| !ends.into_iter().any(|end| place.holds(end))) {
             return Ok(None);
         }
-        let replied = self.peer(&entry, confirmed)?.map_or(flow.seen, |(_, peer)| peer.seen);
+        let replied = self.peer(&entry)?.map_or(flow.seen, |(_, peer)| peer.seen);
         let now = now();
         let seconds_since = |then| tick::to_duration(tick::since(then, now)).as_secs();
         Ok(Some(Flow {
@@ -178,7 +176,7 @@ impl Flows<'_> {
                 Forwarding::Hairpin => "hairpin",
                 Forwarding::Direct | Forwarding::RedirectToIngress => "direct",
             },
-            confirmed,
+            confirmed: flow.is_confirmed(),
             foreign: flow.kind == flow_kind::FOREIGN,
             age_seconds: seconds_since(flow.created),
             idle_seconds: seconds_since(flow.seen).min(seconds_since(replied)),
@@ -186,30 +184,24 @@ impl Flows<'_> {
         }))
     }
 
-    /// Looks in the likelier table first.
-    fn find(&self, key: FlowKey, confirmed: bool) -> io::Result<Option<Entry>> {
-        let live = |table: &Map<FlowKey, abi::Flow>| {
-            io::Result::Ok(table.get(&key)?.filter(|flow| flow.state != state::MOVED))
-        };
-        let (flows, pending) = (&self.maps.flows, &self.maps.pending);
-        let (first, second) = if confirmed { (flows, pending) } else { (pending, flows) };
-        let found = live(first)?.map_or_else(|| live(second), |flow| Ok(Some(flow)))?;
-        Ok(found.map(|flow| (key, flow)))
+    fn find(&self, key: FlowKey) -> io::Result<Option<Entry>> {
+        let found = self.maps.flows.get(&key)?;
+        let found = if found.is_some() { found } else { self.maps.pending.get(&key)? };
+        Ok(found.filter(|flow| flow.state != state::MOVED).map(|flow| (key, flow)))
     }
 
     /// The other direction, unless its key has passed to another flow.
-    fn peer(&self, (key, flow): &Entry, confirmed: bool) -> io::Result<Option<Entry>> {
-        let found = self.find(flow.peer_key(key), confirmed)?;
+    fn peer(&self, (key, flow): &Entry) -> io::Result<Option<Entry>> {
+        let found = self.find(flow.peer_key(key))?;
         Ok(found.filter(|(peer_key, peer)| peer.peer_key(peer_key) == *key))
     }
 
     /// The entry that gives a flow its source after it has gone through the stack.
-    fn masquerade(&self, (key, flow): &Entry, confirmed: bool) -> io::Result<Option<Entry>> {
+    fn masquerade(&self, (key, flow): &Entry) -> io::Result<Option<Entry>> {
         if flow.masquerade == 0 {
             return Ok(None);
         }
-        let found =
-            self.find(FlowKey { side: side::EGRESS, ..flow.to.applied_to(key) }, confirmed)?;
+        let found = self.find(FlowKey { side: side::EGRESS, ..flow.to.applied_to(key) })?;
         Ok(found.filter(|(_, it)| it.kind == flow_kind::MASQUERADE && it.reply == 0))
     }
 }

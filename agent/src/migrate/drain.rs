@@ -116,7 +116,7 @@ fn open_flows(maps: &Maps) -> Result<usize> {
             && timeouts.keeps_alive(key.protocol, flow, now)
     };
     let mut open = 0;
-    // In this order, a flow that is confirmed meanwhile is not missed.
+    // In this order, a flow that the agent moves meanwhile is not missed.
     for table in [&maps.pending, &maps.flows] {
         for entry in table.entries() {
             let (key, flow) = entry?;

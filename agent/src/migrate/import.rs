@@ -9,7 +9,7 @@ use weir_abi::{Flow, FlowKey, Forwarding, flow_kind, protocol, side, state};
 
 use super::frontends::Frontends;
 use crate::conntrack::kernel::{self as conntrack, Tracked};
-use crate::dataplane::{self, Dataplane, FlowTable};
+use crate::dataplane::{self, Dataplane};
 
 /// Returns how many flows it added. The frontends must be in their map.
 pub fn import_flows(dataplane: &Dataplane) -> io::Result<u64> {
@@ -65,7 +65,7 @@ fn let_pass(dataplane: &Dataplane, request: &FlowKey, state: u8) -> io::Result<b
         let mut flow =
             Flow { kind, path, state, reply, seen: now, created: now, ..Flow::default() };
         flow.set_nat(key, key);
-        dataplane.presence_filter().stamp(dataplane.runtime(), FlowTable::Confirmed, key, &flow);
+        dataplane.presence_filter().stamp_anywhere(dataplane.runtime(), key, &flow);
         maps.flows.put_new(key, &flow)?;
     }
     Ok(true)

@@ -66,6 +66,7 @@ impl NodeMaps {
         if config.snat_port_count == 0 {
             config.snat_first_port = *self.snat_ports.start();
             config.snat_port_count = self.snat_ports.end() - self.snat_ports.start() + 1;
+            config.set_snat_spills(true);
         }
         self.config.put(0, config).context("cannot write weir_config")
     }

@@ -231,7 +231,7 @@ impl Agent {
         }
         self.telemetry.sample_cluster(staleness, self.notices.lost_claims());
         self.telemetry.sample_planner(&mut self.planner);
-        self.telemetry.sample_gc(self.gc.stats());
+        self.telemetry.sample_gc(self.gc.stats(), self.gc.affinities());
         if let Some(status) = self.node.status() {
             self.telemetry.sample_hooks(&status);
         }

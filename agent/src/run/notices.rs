@@ -20,10 +20,11 @@ const MOST_REMINDERS: usize = 200;
 const NOT_APPLIED: &str = "A change is not applied";
 
 /// The programs' counters that rise when something has run out, with their Events' reasons.
-const SHORTAGES: [(Reason, &str); 3] = [
+const SHORTAGES: [(Reason, &str); 4] = [
     (Reason::FlowTableFull, "FlowTableFull"),
     (Reason::FlowNotStored, "FlowNotStored"),
     (Reason::PortsExhausted, "SourcePortsExhausted"),
+    (Reason::AffinityFull, "AffinityTableFull"),
 ];
 
 pub(super) struct Notices {

@@ -70,10 +70,12 @@ impl Telemetry {
         }
     }
 
-    pub fn sample_gc(&mut self, stats: GcStats) {
+    pub fn sample_gc(&mut self, stats: GcStats, affinities: u64) {
         let maps = self.dataplane.maps();
-        self.metrics.set_map_use(names::FLOWS, stats.flows, maps.flows.capacity().into());
-        self.metrics.set_map_use(names::PENDING, stats.pending, maps.pending.capacity().into());
+        let capacity = maps.flows.capacity().into();
+        self.metrics.set_map_use(names::FLOWS, stats.entries(), capacity);
+        self.metrics.set_map_use(names::PENDING, stats.pending, capacity);
+        self.metrics.set_map_use(names::AFFINITY, affinities, maps.affinity.capacity().into());
         if stats.passes > self.gc.passes {
             self.metrics.collected_garbage(stats.last_pass, stats.expired - self.gc.expired);
             self.gc = stats;

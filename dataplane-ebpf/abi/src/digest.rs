@@ -31,6 +31,15 @@ impl FlowKey {
     }
 }
 
+#[doc(hidden)]
+impl FlowKey {
+    /// Of the source address alone.
+    #[inline]
+    pub const fn source_digest(&self) -> u64 {
+        of_endpoint(self.source, 0).wrapping_mul(ODD)
+    }
+}
+
 /// The digest of the reply to a packet, on its way back through the same device.
 #[inline]
 pub const fn of_reply(digest: u64) -> u64 {

@@ -27,7 +27,7 @@ pub mod state {
     pub const HALF_CLOSED: u8 = 3;
     pub const CLOSED: u8 = 4;
     pub const RESET: u8 = 5;
-    /// Only in `weir_pending`: the flow now lives in `weir_flows`, and this copy is a tombstone.
+    /// Only layout 1 writes it, in `weir_pending`: a tombstone of a flow that is in `weir_flows`.
     pub const MOVED: u8 = 6;
 }
 
@@ -184,16 +184,18 @@ pub struct Flow {
     /// The key into `weir_services`; zero for a foreign flow.
     pub service: u64,
     pub created: u32,
-    /// The other direction's first sequence number, which this direction must acknowledge. In the
-    /// request entry of a UDP flow that was moved at a pod link: that link's index.
+    /// The other direction's first sequence number, and then the highest that this direction has
+    /// acknowledged. In the request entry of a UDP flow that was moved at a pod link: that link's
+    /// index.
     pub handshake: u32,
     pub kind: u8,
     /// 1 in the entry for the backend's packets.
     pub reply: u8,
-    /// 1 once this direction has sent its FIN.
+    /// The lowest bit is set once this direction has sent its FIN.
     pub finished: u8,
     /// 1 if a flow of kind [`flow_kind::MASQUERADE`] is to follow this one, at egress.
     pub masquerade: u8,
+    /// For TCP, the sequence number that this direction sends next; zero if that is not known.
     pub reserved: u32,
 }
 
@@ -208,6 +210,13 @@ impl Flow {
     #[inline]
     pub const fn set_forwarding(&mut self, way: Forwarding) {
         self.path = way as u8;
+    }
+
+    /// Whether the client has shown that it hears the backend, or the flow has ended.
+    #[doc(hidden)]
+    #[inline]
+    pub const fn is_confirmed(&self) -> bool {
+        self.state > state::REPLIED
     }
 
     /// The key of the other direction's entry.

@@ -12,6 +12,8 @@ mod address;
 pub mod checksum;
 mod compat;
 pub mod digest;
+#[doc(hidden)]
+pub mod eviction;
 mod expiry;
 mod flow;
 mod forwarding;
@@ -24,6 +26,8 @@ mod presence;
 mod reason;
 mod service;
 mod socket;
+#[doc(hidden)]
+pub mod tcp;
 mod trace;
 
 pub use address::*;

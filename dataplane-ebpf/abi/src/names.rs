@@ -25,13 +25,15 @@ pub const ADDRESSES: &str = "weir_addresses";
 /// policies.
 pub const PREFIXES: &str = "weir_prefixes";
 
-/// Hash of [`FlowKey`](crate::FlowKey) to [`Flow`](crate::Flow): confirmed flows.
+/// Hash of [`FlowKey`](crate::FlowKey) to [`Flow`](crate::Flow).
 pub const FLOWS: &str = "weir_flows";
-/// LRU hash of the same types: flows whose handshake has not finished.
+/// LRU hash of the same types: the flows that open while `weir_flows` is copied.
 pub const PENDING: &str = "weir_pending";
+/// Array of [`FlowKey`](crate::FlowKey): the flows to look at when one must be evicted.
+pub const EVICTABLE: &str = "weir_evictable";
 /// Mappable array of one [`PresenceFilter`](crate::PresenceFilter).
 pub const HINTS: &str = "weir_hints";
-/// LRU hash of [`AffinityKey`](crate::AffinityKey) to [`Affinity`](crate::Affinity).
+/// Hash of [`AffinityKey`](crate::AffinityKey) to [`Affinity`](crate::Affinity).
 pub const AFFINITY: &str = "weir_affinity";
 /// LRU hash of [`SocketKey`](crate::SocketKey) to [`SocketPeer`](crate::SocketPeer).
 pub const SOCKETS: &str = "weir_sockets";
@@ -52,6 +54,17 @@ pub const PRIVATE: [&str; 5] =
 
 /// Scratch space that belongs to one build of the programs, and is not pinned.
 pub const SCRATCH: [&str; 2] = ["weir_work", "weir_answers"];
+
+/// The maps that grow by further segments, each with the array in which the programs find those.
+/// The arrays are not pinned.
+#[doc(hidden)]
+pub const GROWING: [(&str, &str); 5] = [
+    (FLOWS, "more_flows"),
+    (FRONTENDS, "more_frontends"),
+    (SERVICES, "more_services"),
+    (BACKENDS, "more_backends"),
+    (MEMBERS, "more_members"),
+];
 
 pub mod program {
     pub const XDP: &str = "weir_xdp";

@@ -53,6 +53,24 @@ pub struct Config {
     pub reserved: [u8; 8],
 }
 
+#[doc(hidden)]
+impl Config {
+    /// Whether source translation takes any unprivileged port once its own range runs short.
+    #[inline]
+    pub const fn snat_spills(&self) -> bool {
+        self.reserved[0] != 0
+    }
+
+    pub const fn set_snat_spills(&mut self, spills: bool) {
+        self.reserved[0] = spills as u8;
+    }
+
+    #[inline]
+    pub const fn is_snat_port(&self, port: u16) -> bool {
+        port.wrapping_sub(self.snat_first_port) < self.snat_port_count
+    }
+}
+
 /// How much of the kernel's stack this node's packets must pass.
 #[doc(hidden)]
 #[repr(u8)]
@@ -128,12 +146,12 @@ pub struct Runtime {
     pub node_ineligible: u32,
     /// Trace events that found the ring buffer full.
     pub trace_lost: u32,
-    /// The programs' own: how many UDP flows they confirmed on a first reply, and in which tick.
+    /// Only layout 1's programs use it.
     pub early_confirmations: u32,
     /// 1 while the agent must leave the health and metrics ports to kube-proxy.
     pub ports_released: u32,
-    /// 1 while the flows are copied to another table. None is confirmed meanwhile, and a segment of
-    /// no known flow is dropped rather than reset.
+    /// 1 while the flows are copied to another table. New ones go to `weir_pending` meanwhile, and
+    /// a segment of no known flow is dropped rather than reset.
     pub holding: u32,
     pub reserved: [u32; 3],
     /// The programs' own: the last tick that they read, above the low half of its jiffy.
@@ -145,6 +163,8 @@ impl Runtime {
     /// The word of `reserved` that holds the last heartbeat from before the oldest pod link whose
     /// hooks wait for its CNI; zero if none waits.
     pub const WAITING_SINCE: usize = 0;
+    /// The word that holds the tick at which `weir_affinity` last had no room; zero for never.
+    pub const AFFINITY_FULL_AT: usize = 1;
 }
 
 /// Values of [`Device::role`].

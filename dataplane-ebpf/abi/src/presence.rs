@@ -13,7 +13,9 @@ const SLOT_BITS: u32 = 19;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
 pub struct Presence {
+    /// For the first segment of `weir_flows`.
     pub confirmed: u8,
+    /// For its other segments, and `weir_pending`.
     pub pending: u8,
 }
 

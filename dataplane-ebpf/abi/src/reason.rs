@@ -1,5 +1,8 @@
 /// The size of `weir_counters`, with room for reasons to come.
 pub const COUNTER_SLOTS: u32 = 64;
+/// The slot that counts the pairs of flow entries stored, by which the agent grows the table.
+#[doc(hidden)]
+pub const STORED_SLOT: u32 = COUNTER_SLOTS - 1;
 
 macro_rules! reasons {
     ($($variant:ident = $index:literal, $name:literal, $meaning:literal;)*) => {
@@ -37,9 +40,18 @@ reasons! {
     FlowMoved = 9, "flow_moved", "A UDP flow lost its backend, frontend or source address.";
     FlowRenumbered = 10, "flow_renumbered", "A flow got another source port to stay distinct.";
     FlowTableFull = 11, "flow_table_full",
-        "A flow could not be confirmed, and a flood could now evict it. Raise --max-flows.";
+        "A new flow found the table full, and needed another's room. Raise --max-flows.";
     AnswerSuppressed = 12, "answer_suppressed", "An RST or ICMP error was over the rate limit.";
     FragmentReplayed = 13, "fragment_replayed", "A fragment that came before its first was sent on.";
+    EvictedFinished = 14, "evicted_finished",
+        "A closed or reset flow made room for a new one before its timeout.";
+    EvictedUnanswered = 15, "evicted_unanswered",
+        "A flow with no answer or no complete handshake made room for a new one. Look for a flood, or raise --max-flows.";
+    EvictedAnsweredOnce = 16, "evicted_answered_once",
+        "A UDP flow of one request and its answer made room for a new one. Raise --max-flows.";
+    AffinityFull = 17, "affinity_full",
+        "A client could not be remembered, and keeps its backend only while the set stays as it is. Raise --max-affinity.";
+    FragmentHeld = 18, "fragment_held", "A fragment came before its first, and waits for it.";
 
     NoEndpoints = 32, "no_endpoints",
         "Refused: the Service has no ready endpoint. Check its pods and its selector.";
@@ -58,7 +70,7 @@ reasons! {
     NoSourceAddress = 39, "no_source_address",
         "The node has no address of this family to masquerade with. Give the outgoing device one.";
     PortsExhausted = 40, "ports_exhausted",
-        "Every source port towards one backend is in use. Widen --snat-ports or add backends.";
+        "Every source port towards one backend is in use. Add backends, or widen --snat-ports if it is set.";
     TooBig = 41, "too_big",
         "The packet exceeds the next hop's MTU, and its sender was told. If this persists, ICMP is being blocked.";
     TtlExceeded = 42, "ttl_exceeded", "The packet ran out of hops. Look for a routing loop.";
@@ -69,11 +81,15 @@ reasons! {
     BackendMissing = 45, "backend_missing",
         "A frontend points at a backend that is not in the map. Run `weir verify`.";
     FlowNotStored = 46, "flow_not_stored",
-        "A new flow could not be stored. Raise --max-pending-flows, or the pod's memory limit.";
+        "A new flow found no room, and no flow that may be evicted. Raise --max-flows, or the pod's memory limit.";
     RewriteFailed = 47, "rewrite_failed",
         "The kernel could not make the packet writable. Check the node for memory pressure.";
     Unencrypted = 48, "unencrypted",
         "Masquerading would put the packet under an IPsec policy that the kernel has already passed over. Let the policy cover the client's address too, or have netfilter masquerade it.";
+    PortInUse = 49, "port_in_use",
+        "The backend knows a new flow's source port from another connection, so the flow gets another with its next SYN. Add backends.";
+    FragmentEvicted = 50, "fragment_evicted",
+        "A fragment waited for its first until later ones took its room. Look for a flood of fragments.";
 }
 
 impl Reason {

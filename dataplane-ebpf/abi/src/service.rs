@@ -186,7 +186,16 @@ pub struct Affinity {
     pub backend: Backend,
     /// The tick of the client's last new flow.
     pub used: u32,
+    /// The Service's timeout at that time, in ticks.
     pub reserved: u32,
+}
+
+#[doc(hidden)]
+impl Affinity {
+    #[inline]
+    pub const fn has_expired(&self, now: u32) -> bool {
+        crate::tick::since(self.used, now) > self.reserved
+    }
 }
 
 /// A Service's totals, over both directions.

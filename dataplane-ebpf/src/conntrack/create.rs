@@ -5,12 +5,14 @@ use weir_abi::{Flow, Forwarding, NextHop, Reason, flow_kind, side, state};
 
 use super::{
     entry::Connection,
+    evict,
     ports::{self, Draft},
     table,
 };
 use crate::{
     maps::{Only, RUNTIME},
     packet::Packet,
+    report,
     sys::{self, ALREADY_EXISTS},
 };
 
@@ -31,7 +33,8 @@ pub fn begin(packet: &Packet, connection: &mut Connection, kind: u8) {
 pub fn reuse(packet: &Packet, connection: &Connection) -> bool {
     let Some(request) = table::find(&packet.key) else { return false };
     let Some(reply) = table::find_peer(&packet.key, &connection.flow) else { return false };
-    reply.handshake = packet.sequence;
+    request.set_numbers(0, 0);
+    reply.set_numbers(0, packet.segment.sequence);
     for entry in [reply, request] {
         (entry.state, entry.finished) = (state::OPENING, 0);
         (entry.seen, entry.created) = (connection.now, connection.now);
@@ -46,7 +49,7 @@ pub fn draft_reply(packet: &Packet, flow: &Flow, draft: &mut Draft, ifindex: u32
     sys::copy(reply, flow);
     reply.next_hop = NextHop { ifindex, ..NextHop::zeroed() };
     reply.reply = 1;
-    reply.handshake = packet.sequence;
+    reply.handshake = packet.segment.sequence;
     reply.set_forwarding(way.of_replies(packet.key.side));
     match way {
         Forwarding::Stack | Forwarding::Hairpin => {}
@@ -57,6 +60,8 @@ pub fn draft_reply(packet: &Packet, flow: &Flow, draft: &mut Draft, ifindex: u32
     }
     draft.translated = flow.to.applied_to(&packet.key);
     draft.untranslated_reply = packet.key.reversed(0);
+    (draft.timestamp, draft.vacated_slot) = (0, evict::NO_SLOT);
+    draft.wished_port = flow.to.source_port;
     draft.reply_side = way.peer_side(packet.key.side);
     sys::clear_return_register();
 }
@@ -71,6 +76,8 @@ pub fn store_request(
     ports::set_nat(&mut connection.flow, &packet.key, &draft.translated);
     match table::insert(&packet.key, &connection.flow) {
         0 => {
+            evict::enlist(&packet.key, &connection.flow, draft.vacated_slot);
+            report::count_stored();
             retire_old_masquerade(packet, draft);
             Ok(())
         }
@@ -80,6 +87,16 @@ pub fn store_request(
             let adopted = error == ALREADY_EXISTS && connection.look_up_again(packet).is_some();
             if adopted { Ok(()) } else { Err(Reason::FlowNotStored) }
         }
+    }
+}
+
+/// Removes the flow that the draft was to masquerade, so that its next try chooses a backend afresh.
+#[inline(always)]
+pub fn forget_parent(draft: &mut Draft) {
+    let key = &mut draft.untranslated_reply;
+    key.side = side::EGRESS;
+    if let Some(parent) = table::find(key).filter(|parent| parent.state == state::OPENING) {
+        table::remove(key, parent);
     }
 }
 
@@ -93,6 +110,6 @@ fn retire_old_masquerade(packet: &Packet, draft: &mut Draft) {
     let key = &mut draft.translated;
     key.side = side::EGRESS;
     if let Some(old) = table::find(key).filter(|old| old.kind == flow_kind::MASQUERADE) {
-        table::remove(key, old);
+        table::retire(key, old);
     }
 }

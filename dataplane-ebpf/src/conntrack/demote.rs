@@ -3,15 +3,14 @@
 //! Its two entries become the four of a flow that is masqueraded on its way out. The new ones come
 //! first, so that each packet finds either the old way or the whole of the new.
 
-use aya_ebpf::bindings::{BPF_EXIST, BPF_NOEXIST};
 use bytemuck::Zeroable;
 use weir_abi::{Flow, FlowKey, Forwarding, NextHop, flow_kind, side};
 
 use super::{
     ports::{self, Draft},
-    presence,
+    table,
 };
-use crate::{maps::FLOWS, sys};
+use crate::sys;
 
 /// The steps from the client to the backend, and back.
 #[derive(Clone, Copy)]
@@ -22,7 +21,7 @@ enum Entry {
     Reply,
 }
 
-/// `request` is a copy of the confirmed entry for `key`. False if the flow is left as it was.
+/// `request` is a copy of the entry for `key`. False if the flow is left as it was.
 #[inline(always)]
 pub fn to_stack(key: &FlowKey, request: &Flow, reply: &Flow, draft: &mut Draft) -> bool {
     if !write(Entry::Reply, key, request, reply, draft) {
@@ -30,7 +29,7 @@ pub fn to_stack(key: &FlowKey, request: &Flow, reply: &Flow, draft: &mut Draft) 
     }
     if !write(Entry::MasqueradedRequest, key, request, request, draft) {
         set_keys(Entry::Reply, key, request, draft);
-        let _ = FLOWS.remove(draft.reply_key);
+        table::remove_entry(&draft.reply_key);
         return false;
     }
     write(Entry::MasqueradedReply, key, request, reply, draft)
@@ -52,10 +51,11 @@ fn write(entry: Entry, key: &FlowKey, request: &Flow, like: &Flow, draft: &mut D
         }
     }
     ports::set_nat(flow, &draft.reply_key, &draft.translated);
-    presence::announce(&draft.reply_key, flow, true);
-    let is_new = draft.reply_key.side == side::EGRESS;
-    let flags = if is_new { BPF_NOEXIST } else { BPF_EXIST };
-    FLOWS.insert(draft.reply_key, flow, flags.into()).is_ok()
+    if draft.reply_key.side == side::EGRESS {
+        table::insert(&draft.reply_key, flow) == 0
+    } else {
+        table::replace(&draft.reply_key, flow)
+    }
 }
 
 /// Leaves the entry's key in `reply_key`, and what it becomes in `translated`.

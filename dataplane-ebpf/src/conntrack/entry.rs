@@ -17,8 +17,6 @@ pub struct Connection {
     /// Of the packet's key.
     pub digest: u64,
     pub now: u32,
-    /// Whether the entry is in the confirmed table.
-    pub confirmed: bool,
     /// Whether this packet opened a Service's flow.
     pub opened: bool,
 }
@@ -51,9 +49,8 @@ impl Connection {
 
     #[inline(always)]
     fn copy_entry<'run>(&mut self, packet: &Packet) -> Option<&'run mut Flow> {
-        let (entry, confirmed) = table::lookup(&packet.key, presence::of(self.digest))?;
+        let entry = table::lookup(&packet.key, presence::of(self.digest))?;
         sys::copy(&mut self.flow, entry);
-        self.confirmed = confirmed;
         Some(entry)
     }
 

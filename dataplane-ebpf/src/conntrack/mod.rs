@@ -1,8 +1,9 @@
-//! The second stage, connection tracking: the flow tables, each flow's state, and source ports.
+//! The second stage, connection tracking: the flow table, each flow's state, and source ports.
 
 pub mod create;
 pub mod demote;
 mod entry;
+pub mod evict;
 pub mod foreign;
 pub mod null_binding;
 pub mod ports;

@@ -1,9 +1,9 @@
 //! When a flow that is no Service's needs entries all the same, so that its replies are not mistaken
 //! for weir's. As in netfilter, such a null binding changes the source port only if it must.
 
-use weir_abi::{FlowKey, flow_kind, protocol, side};
+use weir_abi::{FlowKey, flow_kind, protocol, side, tcp};
 
-use super::{state, table};
+use super::table;
 use crate::maps::{self, CONFIG, Only};
 
 /// Whether the replies to a packet could be taken for new flows to a frontend, or its tuple be given
@@ -14,8 +14,7 @@ pub fn leaves_from_shared_port(key: &FlowKey) -> bool {
         let port = maps::port_use(key.source_port);
         port.frontend | port.node_port != 0
     } else {
-        let config = CONFIG.only();
-        key.source_port.wrapping_sub(config.snat_first_port) < config.snat_port_count
+        CONFIG.only().is_snat_port(key.source_port)
     }
 }
 
@@ -26,7 +25,7 @@ pub fn collides(packet: &FlowKey, now: u32) -> bool {
     let Some(holder) = table::find(&key).filter(|holder| holder.reply != 0) else {
         return false;
     };
-    let live = !state::is_over(holder)
+    let live = !tcp::is_over(holder, now)
         && table::find_peer(&key, holder).is_some_and(|peer| {
             !CONFIG.only().timeouts.has_expired(key.protocol, holder, peer, now)
         });

@@ -15,25 +15,29 @@ pub fn of(digest: u64) -> Presence {
     slot(digest).map_or_else(Presence::default, |presence| *presence)
 }
 
-/// Out of line, for callers that are short of stack.
-#[inline(never)]
-pub fn admits(key: &FlowKey) -> bool {
-    of(key.digest()).is_possible()
+/// Where an entry is stored.
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    FirstSegment,
+    Elsewhere,
 }
 
-/// Comes before the entry is added to its table.
+/// Comes before the entry is stored. Returns whether its key may have an entry elsewhere.
 #[inline(never)]
-pub(super) fn announce(key: &FlowKey, flow: &Flow, confirmed: bool) {
-    stamp(key, confirmed);
+pub(super) fn announce(key: &FlowKey, flow: &Flow, place: Place) -> bool {
     if let Some(requests) = flow.masquerade_key(key) {
-        stamp(&requests, confirmed);
+        stamp(&requests, place);
     }
+    stamp(key, place)
 }
 
 #[inline(always)]
-fn stamp(key: &FlowKey, confirmed: bool) {
+fn stamp(key: &FlowKey, place: Place) -> bool {
     let epoch = (RUNTIME.only().epoch as u8).max(1);
-    if let Some(slot) = slot(key.digest()) {
-        *(if confirmed { &mut slot.confirmed } else { &mut slot.pending }) = epoch;
+    let Some(slot) = slot(key.digest()) else { return false };
+    match place {
+        Place::FirstSegment => slot.confirmed = epoch,
+        Place::Elsewhere => slot.pending = epoch,
     }
+    slot.pending != 0
 }

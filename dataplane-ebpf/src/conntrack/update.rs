@@ -1,24 +1,25 @@
 //! What a packet changes in its flow's stored entries.
 
-use weir_abi::{Flow, Forwarding, Reason, flow_kind, protocol, state as states};
-
-use super::{entry::Connection, state, table};
-use crate::{
-    maps::{CONFIG, Only, RUNTIME},
-    packet::{Packet, tcp_flags},
-    report, sys,
+use bytemuck::must_cast_mut;
+use weir_abi::{
+    Flow, Forwarding, flow_kind, protocol, state as states,
+    tcp::{self, Event},
 };
 
-/// How many UDP flows a tick are confirmed on their first reply. Any more, as in a flood or on a
-/// busy resolver, must show a second request.
-const EARLY_CONFIRMATIONS: u32 = 64;
+use super::{entry::Connection, state};
+use crate::{
+    context::Hook,
+    maps::{CONFIG, Only},
+    packet::{Packet, tcp_flags},
+    sys,
+};
 
 /// Whether this SYN or datagram comes after the flow's end, and so starts another.
 #[inline(never)]
 pub fn has_ended(packet: &Packet, connection: &Connection, peer: &Flow) -> bool {
     let (flow, now, protocol) = (&connection.flow, connection.now, packet.key.protocol);
     CONFIG.only().timeouts.has_expired(protocol, flow, peer, now)
-        || protocol != protocol::UDP && state::is_superseded(flow, peer, packet, now)
+        || protocol != protocol::UDP && tcp::is_superseded(flow, peer, packet.segment.sequence, now)
 }
 
 /// Whether the next connection on an ended flow's ports may be able to use its entries.
@@ -28,7 +29,7 @@ pub fn is_reusable(packet: &Packet, flow: &Flow) -> bool {
         Forwarding::Stack => false,
         Forwarding::Direct | Forwarding::Hairpin | Forwarding::RedirectToIngress => true,
     };
-    packet.flags == tcp_flags::SYN
+    packet.segment.flags == tcp_flags::SYN
         && !depends_on_routes
         && flow.kind == flow_kind::SERVICE
         && flow.reply == 0
@@ -43,48 +44,65 @@ pub fn refresh(entry: &mut Flow, connection: &Connection, generation: u32) {
     (entry.seen, entry.generation) = (connection.now, generation);
 }
 
-/// Moves the flow's state on, and confirms the flow once it deserves that. `fresh` is whether it had
-/// been refreshed within the last second.
-#[inline(never)]
+/// Moves the flow's state on, and returns what a segment said.
+#[inline(always)]
 pub fn advance(
+    hook: &Hook,
     packet: &Packet,
     connection: &Connection,
     entry: &mut Flow,
     peer: &mut Flow,
-    fresh: bool,
-) {
-    let (before, confirmed) = (connection.flow.state, connection.confirmed);
-    if entry.state == states::MOVED {
-        return;
+) -> Event {
+    let before = connection.flow.state;
+    if packet.key.protocol == protocol::UDP {
+        let after = state::after_datagram(&connection.flow, connection.now);
+        if after != before {
+            (entry.state, peer.state) = (after, after);
+        }
+        return Event::Nothing;
     }
-    let udp = packet.key.protocol == protocol::UDP;
-    let after = if udp {
-        state::after_datagram(&connection.flow, connection.now)
+    let event = observe(packet, before, entry, peer);
+    let (request, reply) = if connection.flow.reply == 0 { (entry, peer) } else { (peer, entry) };
+    if event != Event::Nothing {
+        apply(event, request, reply);
+    }
+    if packet.key.protocol == protocol::TCP && tcp::may_be_in_time_wait(reply, connection.now) {
+        if connection.flow.reply == 0 && tcp::is_last_segment(request, &packet.segment) {
+            let timestamp = hook.tcp_timestamp(packet);
+            tcp::note_time_wait(request, reply, timestamp);
+        } else if before != states::CLOSED {
+            tcp::note_time_wait(request, reply, 0);
+        }
+    }
+    event
+}
+
+#[inline(never)]
+fn observe(packet: &Packet, current: u8, entry: &mut Flow, peer: &mut Flow) -> Event {
+    if packet.key.protocol == protocol::TCP {
+        tcp::observe(entry, peer, current, &packet.segment)
     } else {
-        state::after_segment(entry, peer, packet, confirmed)
-    };
-    if after != before {
-        (entry.state, peer.state) = (after, after);
-    }
-    // A flow that found no room tries again once a second.
-    if confirmed || RUNTIME.only().holding != 0 || fresh && after == before {
-        return;
-    }
-    let deserves = matches!(after, states::ESTABLISHED | states::HALF_CLOSED)
-        || udp && after == states::REPLIED && may_confirm_early(connection.now);
-    if deserves && !table::confirm(&packet.key, entry, peer) {
-        report::count(Reason::FlowTableFull);
+        tcp::observe_sctp(entry, peer, current, &packet.segment)
     }
 }
 
-/// CPUs race here, which only makes the limit a little soft.
-#[inline(always)]
-fn may_confirm_early(now: u32) -> bool {
-    let runtime = RUNTIME.only();
-    let (word, this_tick) = (runtime.early_confirmations, now << 8);
-    let used = if word & !0xff == this_tick { word & 0xff } else { 0 };
-    if used < EARLY_CONFIRMATIONS {
-        runtime.early_confirmations = this_tick | (used + 1);
+/// The request entry's state decides, and changes atomically. Whoever changes it looks once more,
+/// so two CPUs that each handle one direction leave both entries with what follows from both.
+#[inline(never)]
+fn apply(event: Event, request: &mut Flow, reply: &mut Flow) {
+    const WORD: usize = core::mem::offset_of!(Flow, state) / 4;
+    const BYTE: usize = core::mem::offset_of!(Flow, state) % 4;
+    for _ in 0..3 {
+        let word = sys::reread(&must_cast_mut::<_, [u32; 26]>(request)[WORD]);
+        let mut bytes = word.to_ne_bytes();
+        let current = bytes[BYTE];
+        bytes[BYTE] = tcp::next_state(current, event, request, reply);
+        if bytes[BYTE] == current && reply.state == current {
+            break;
+        }
+        reply.state = bytes[BYTE];
+        let place = &mut must_cast_mut::<_, [u32; 26]>(request)[WORD];
+        sys::compare_exchange(place, word, u32::from_ne_bytes(bytes));
     }
-    used < EARLY_CONFIRMATIONS
+    sys::clear_return_register();
 }

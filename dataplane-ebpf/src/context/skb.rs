@@ -15,7 +15,7 @@ use aya_ebpf::{
     programs::TcContext,
 };
 use bytemuck::Pod;
-use weir_abi::{Device, FlowKey, device_role, family};
+use weir_abi::{Device, FlowKey, device_role, family, protocol};
 
 use super::socket::FullSocket;
 use crate::{
@@ -72,6 +72,9 @@ macro_rules! call {
 }
 
 impl<'a> Skb<'a> {
+    /// For [`Self::has_receiver`]: the device's own.
+    pub const THIS_NETNS: i32 = -1;
+
     #[inline(always)]
     pub fn new(context: &'a TcContext) -> Self {
         // SAFETY: a `TcContext` holds the running program's context.
@@ -308,22 +311,22 @@ impl<'a> Skb<'a> {
         unsafe { FullSocket::new(helpers::bpf_sk_fullsock(socket)) }
     }
 
-    /// Whether the network namespace `netns` has a TCP connection that would receive `key`.
+    /// Whether the network namespace `netns` has a TCP connection or a UDP socket that would
+    /// receive `key`.
     #[inline(always)]
-    pub fn has_connection(self, netns: u32, key: &FlowKey) -> bool {
+    pub fn has_receiver(self, netns: i32, key: &FlowKey) -> bool {
         let (from, to) = (key.source.words(), key.destination.words());
         let ports = bytemuck::must_cast([key.source_port.to_be(), key.destination_port.to_be()]);
+        let (context, netns) = (self.context(), i64::from(netns).cast_unsigned());
         let lookup = |tuple: *mut u32, size: u32| {
             // SAFETY: `tuple` has `size` bytes, laid out as a `bpf_sock_tuple`; the socket is
             // checked before use, and released.
             unsafe {
-                let socket = helpers::bpf_skc_lookup_tcp(
-                    self.context(),
-                    tuple.cast(),
-                    size,
-                    netns.into(),
-                    0,
-                );
+                if key.protocol == protocol::UDP {
+                    let socket = helpers::bpf_sk_lookup_udp(context, tuple.cast(), size, netns, 0);
+                    return !socket.is_null() && helpers::bpf_sk_release(socket.cast()) == 0;
+                }
+                let socket = helpers::bpf_skc_lookup_tcp(context, tuple.cast(), size, netns, 0);
                 if socket.is_null() {
                     return false;
                 }

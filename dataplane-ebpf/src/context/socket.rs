@@ -167,7 +167,7 @@ impl FullSocket<'_> {
     }
 
     #[inline(always)]
-    fn bound_port(self) -> u16 {
+    pub fn bound_port(self) -> u16 {
         // SAFETY: the socket is valid.
         unsafe { read_volatile(&raw const (*self.0.get()).src_port) as u16 }
     }

@@ -5,7 +5,7 @@ use weir_abi::{protocol, side};
 use super::skb::Skb;
 use crate::{
     packet::{Packet, TCP_LENGTH, UDP_LENGTH, frame::Frame},
-    sys::LOOPBACK,
+    sys::{self, LOOPBACK},
 };
 
 /// Lives on the stack, in whole words, where the verifier sees that the side and the offset are
@@ -61,6 +61,31 @@ impl<'a> Hook<'a> {
         let mut offset = 0_u8;
         let read = self.skb.load(u32::from(packet.transport) + 12, &mut offset);
         read.map_or(TCP_LENGTH as u32, |()| u32::from(offset >> 4) * 4)
+    }
+
+    /// The value of a TCP segment's timestamp option; zero if it has none.
+    #[inline(never)]
+    pub fn tcp_timestamp(&self, packet: &Packet) -> u32 {
+        const END: u8 = 0;
+        const PADDING: u8 = 1;
+        const TIMESTAMP: u8 = 8;
+        let start = u32::from(packet.transport);
+        let (mut at, end) = (start + TCP_LENGTH as u32, start + self.tcp_header_length(packet));
+        // No stack puts more options before it.
+        for _ in 0..8 {
+            let mut option = [0_u8; 6];
+            if at + 10 > end || self.skb.load(at, &mut option).is_none() {
+                break;
+            }
+            at += match option {
+                [END, ..] => break,
+                [TIMESTAMP, _, value @ ..] => return u32::from_be_bytes(value),
+                [PADDING, ..] => 1,
+                [_, length, ..] => length.into(),
+            };
+            at = sys::opaque(at as usize) as u32;
+        }
+        0
     }
 
     /// Brings the headers into the part of the buffer that can be written directly.

@@ -30,9 +30,19 @@ pub fn check(hook: &Hook, packet: &Packet, flow: &Flow) -> Result<u8, Reason> {
 /// Whether the packet may take one more hop.
 #[inline(always)]
 pub fn has_hops_left(frame: impl Frame, network: usize, family: u8) -> bool {
-    frame.header::<9>(network).is_some_and(|ip| {
-        1 < if family == family::IPV4 { ip.get::<u8, 8>() } else { ip.get::<u8, 7>() }
-    })
+    hop_limit(frame, network, family).is_some_and(|hops| hops > 1)
+}
+
+/// Whether a packet that is leaving could not pass a router and this node again, as in a loop.
+#[inline(always)]
+pub fn is_about_to_expire(hook: &Hook, packet: &Packet) -> bool {
+    hop_limit(hook.skb, hook.network, packet.key.family).is_some_and(|hops| hops <= 2)
+}
+
+#[inline(always)]
+fn hop_limit(frame: impl Frame, network: usize, family: u8) -> Option<u8> {
+    let ip = frame.header::<9>(network)?;
+    Some(if family == family::IPV4 { ip.get::<u8, 8>() } else { ip.get::<u8, 7>() })
 }
 
 /// Whether the packet, or each of its segments, fits the next hop's MTU.

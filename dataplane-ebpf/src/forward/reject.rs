@@ -52,7 +52,7 @@ pub fn send(
         Reason::TtlExceeded => pick([11, 0], [3, 0]),
         _ => return None,
     };
-    if !packet.has_transport_header() || packet.flags & tcp_flags::RST != 0 {
+    if !packet.has_transport_header() || packet.segment.flags & tcp_flags::RST != 0 {
         return None;
     }
     if !is_within_rate() {
@@ -86,12 +86,17 @@ fn is_within_rate() -> bool {
 #[inline(never)]
 fn become_reset(hook: &Hook, packet: &Packet) -> bool {
     let transport = u32::from(packet.transport);
-    let (sequence, acknowledgement, flags) = if packet.flags & tcp_flags::ACK == 0 {
+    let (sequence, acknowledgement, flags) = if packet.segment.flags & tcp_flags::ACK == 0 {
         let data = (packet.end - transport).saturating_sub(hook.tcp_header_length(packet));
-        let syn_and_fin = u32::from(packet.flags >> 1 & 1) + u32::from(packet.flags & 1);
-        (0, packet.sequence.wrapping_add(data + syn_and_fin), tcp_flags::RST | tcp_flags::ACK)
+        let syn_and_fin =
+            u32::from(packet.segment.flags >> 1 & 1) + u32::from(packet.segment.flags & 1);
+        (
+            0,
+            packet.segment.sequence.wrapping_add(data + syn_and_fin),
+            tcp_flags::RST | tcp_flags::ACK,
+        )
     } else {
-        (packet.acknowledgement, 0, tcp_flags::RST)
+        (packet.segment.acknowledgement, 0, tcp_flags::RST)
     };
     let ports = u32::from(packet.key.destination_port) << 16 | u32::from(packet.key.source_port);
     let words =

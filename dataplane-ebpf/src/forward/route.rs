@@ -73,6 +73,17 @@ impl Route {
         }
     }
 
+    /// Whether the router that the packet is going to is also the way to its source, which has
+    /// therefore just sent it here. `flow` changes nothing.
+    #[inline(always)]
+    pub fn leads_back(&mut self, hook: &Hook, packet: &Packet, flow: &mut Flow) -> bool {
+        let here = hook.skb.ifindex();
+        self.look_up(hook, packet, flow, true);
+        let Some([_, a, b, c, d]) = self.gateway(here) else { return false };
+        self.look_up(hook, packet, flow, false);
+        self.gateway(here).is_some_and(|[_, e, f, g, h]| (a ^ e) | (b ^ f) | (c ^ g) | (d ^ h) == 0)
+    }
+
     /// Sets the flow's next hop to that of the translated packet.
     #[inline(always)]
     pub(super) fn towards_destination(

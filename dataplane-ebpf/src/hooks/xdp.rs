@@ -42,7 +42,7 @@ fn forward(frame: &XdpContext, family: u8) -> Option<u32> {
     let (mut packet, bytes) = (Packet::default(), frame.bounds());
     parse::plain(bytes, ETHERNET_LENGTH, family, side::INGRESS, &mut packet)?;
     let digest = packet.key.digest();
-    let (flow, _) = table::lookup(&packet.key, presence::of(digest))?;
+    let flow = table::lookup(&packet.key, presence::of(digest))?;
     let length = packet.end - ETHERNET_LENGTH as u32;
     let (to, hop) = (flow.to, flow.next_hop);
     let has_a_way = match flow.forwarding() {
@@ -66,6 +66,7 @@ fn forward(frame: &XdpContext, family: u8) -> Option<u32> {
         return Some(XDP_ABORTED);
     }
 
+    state::track(flow, &packet);
     report::count(Reason::Xdp);
     report::count_packet(flow.traffic_slot, length);
     let ifindex = frame.ingress_ifindex() as u32;

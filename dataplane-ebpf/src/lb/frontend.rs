@@ -3,10 +3,7 @@
 use bytemuck::must_cast_ref;
 use weir_abi::{Address, FlowKey, Frontend, FrontendKey, RangeKey, Reason, family, frontend_kind};
 
-use crate::{
-    maps::{self, FRONTENDS, Lookup},
-    packet, sys,
-};
+use crate::{maps, packet, sys};
 
 /// Fills in the frontend that `tuple` is addressed to.
 #[inline(always)]
@@ -57,7 +54,7 @@ pub fn means_loopback(address: &Address, family: u8) -> bool {
 #[inline(never)]
 pub fn guard_service_ranges(tuple: &FlowKey) -> Option<Reason> {
     let FlowKey { destination, family, .. } = *tuple;
-    let reason = if FRONTENDS.find(&FrontendKey::new(destination, 0, 0, family)).is_some() {
+    let reason = if maps::frontend(&FrontendKey::new(destination, 0, 0, family)).is_some() {
         Reason::UnknownPort
     } else if maps::in_ranges(RangeKey::SERVICE_RANGES, destination, family) {
         Reason::UnallocatedAddress
@@ -76,7 +73,7 @@ fn is_owned(address: &Address, family: u8) -> bool {
 #[inline(never)]
 fn load(key: &FrontendKey, frontend: &mut Frontend) -> bool {
     for _ in 0..3 {
-        let Some(stored) = FRONTENDS.find(key) else { return false };
+        let Some(stored) = maps::frontend(key) else { return false };
         sys::copy(frontend, stored);
         sys::barrier();
         if same_key(&frontend.key, key) && same_key(&stored.key, key) {

@@ -11,7 +11,7 @@ use weir_abi::{
     policy::{Client, TrafficPolicy},
 };
 
-use crate::maps::{self, BACKENDS, CONFIG, Lookup, MEMBERS, Only};
+use crate::maps::{self, CONFIG, Only};
 
 #[repr(C)]
 #[derive(Default)]
@@ -34,14 +34,18 @@ pub fn select(tuple: &FlowKey, client: Client, selection: &mut Selection) -> Res
         affinity::renew(tuple, frontend);
         return Ok(());
     }
-    let mut picked = pick(frontend, client, backend);
+    let mut picked = pick(tuple, frontend, client, backend);
     if picked == Err(Reason::BackendMissing) {
         // The set was freed after the frontend was read.
         frontend::reload(frontend);
-        picked = pick(frontend, client, backend);
+        picked = pick(tuple, frontend, client, backend);
     }
-    if picked.is_ok() && frontend.affinity_timeout != 0 {
-        affinity::remember(tuple, frontend, backend);
+    if picked.is_ok()
+        && frontend.affinity_timeout != 0
+        && !affinity::remember(tuple, frontend, backend)
+    {
+        // Now by the client's address.
+        picked = pick(tuple, frontend, client, backend);
     }
     picked
 }
@@ -61,8 +65,8 @@ pub fn still_serves(frontend: &Frontend, address: &Address, port: u16) -> bool {
 }
 
 #[inline(never)]
-fn member<'run>(frontend: &Frontend, address: &Address, port: u16) -> Option<&'run mut Member> {
-    MEMBERS.find(&MemberKey::new(frontend.service_port, *address, port))
+fn member<'run>(frontend: &Frontend, address: &Address, port: u16) -> Option<&'run Member> {
+    maps::member(&MemberKey::new(frontend.service_port, *address, port))
 }
 
 #[inline(never)]
@@ -79,7 +83,12 @@ fn is_eligible(frontend: &Frontend, client: Client, backend: &Backend) -> bool {
 }
 
 #[inline(never)]
-fn pick(frontend: &Frontend, client: Client, backend: &mut Backend) -> Result<(), Reason> {
+fn pick(
+    tuple: &FlowKey,
+    frontend: &Frontend,
+    client: Client,
+    backend: &mut Backend,
+) -> Result<(), Reason> {
     let (set, count) = if TrafficPolicy::of(frontend).uses_local_set(client) {
         (frontend.local_set, frontend.local_count)
     } else {
@@ -90,7 +99,12 @@ fn pick(frontend: &Frontend, client: Client, backend: &mut Backend) -> Result<()
         (0, _) => return Err(Reason::NoLocalEndpoints),
         _ => {}
     }
-    let key = BackendKey { set, slot: algorithm::random(count), reserved: 0 };
-    *backend = *BACKENDS.find(&key).ok_or(Reason::BackendMissing)?;
+    let slot = if affinity::may_have_been_forgotten(frontend) {
+        algorithm::by_source(tuple, count)
+    } else {
+        algorithm::random(count)
+    };
+    let key = BackendKey { set, slot, reserved: 0 };
+    *backend = *maps::backend(&key).ok_or(Reason::BackendMissing)?;
     Ok(())
 }

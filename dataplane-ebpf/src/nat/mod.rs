@@ -1,5 +1,6 @@
 //! The fourth stage, NAT: writes a flow's tuple into a packet, and keeps its checksums true.
 
+mod fragment;
 pub mod headers;
 mod icmp;
 mod sctp;
@@ -23,6 +24,9 @@ pub fn translate(
     hops: u8,
 ) -> Result<(), Reason> {
     let (buffer, mut owed) = (hook.skb, 0);
+    if matches!(packet.shape, shape::FIRST_FRAGMENT | shape::LATER_FRAGMENT) {
+        fragment::rewrite_id(buffer, &layers.outer, to).then_some(()).ok_or(FAILED)?;
+    }
     match packet.shape {
         shape::ICMP_ERROR => {
             icmp::rewrite_error(buffer, packet, layers, to).then_some(()).ok_or(FAILED)?;

@@ -2,7 +2,8 @@
 
 pub mod frame;
 
-use weir_abi::{Address, FlowKey, family, protocol};
+pub use weir_abi::tcp::flags as tcp_flags;
+use weir_abi::{Address, FlowKey, family, protocol, tcp::Segment};
 
 pub const ETHERNET_LENGTH: usize = 14;
 pub const ETHERTYPE_IPV4: u16 = 0x0800;
@@ -17,15 +18,6 @@ pub const DONT_FRAGMENT: u16 = 0x4000;
 pub const IPV4_FRAGMENT_BITS: u16 = 0x3fff;
 pub const ICMP: u8 = 1;
 pub const ICMPV6: u8 = 58;
-
-/// TCP's flags. SCTP's chunks are mapped to them, and UDP has none.
-pub mod tcp_flags {
-    pub const FIN: u8 = 0x01;
-    pub const SYN: u8 = 0x02;
-    pub const RST: u8 = 0x04;
-    pub const ACK: u8 = 0x10;
-    pub const ALL: u8 = FIN | SYN | RST | ACK;
-}
 
 pub mod shape {
     pub const WHOLE: u8 = 0;
@@ -43,13 +35,8 @@ pub struct Packet {
     /// Where the transport header starts, counted from the start of the frame.
     pub transport: u16,
     pub shape: u8,
-    /// Of [`tcp_flags`].
-    pub flags: u8,
-    pub sequence: u32,
-    pub acknowledgement: u32,
-    pub fragment_id: u32,
-    /// In units of eight bytes.
-    pub fragment_offset: u16,
+    /// Only its flags, which are zero, hold for a datagram.
+    pub segment: Segment,
     /// Where the IP packet ends.
     pub end: u32,
 }
@@ -64,7 +51,7 @@ impl Packet {
     #[inline(always)]
     pub fn opens(&self) -> bool {
         self.has_transport_header()
-            && (self.key.protocol == protocol::UDP || self.flags == tcp_flags::SYN)
+            && (self.key.protocol == protocol::UDP || self.segment.flags == tcp_flags::SYN)
     }
 }
 
@@ -75,7 +62,13 @@ pub struct Layer {
     pub transport: u32,
     pub end: u32,
     pub fragment_id: u32,
+    /// Where the fragments' ID is.
+    pub fragment_id_at: u32,
+    /// Where the bytes that were cut into fragments start.
+    pub fragment_start: u32,
+    /// In units of eight bytes.
     pub fragment_offset: u16,
+    pub more_fragments: bool,
     pub shape: u8,
 }
 

@@ -23,7 +23,8 @@ const MOST_EXTENSION_HEADERS: usize = 10;
 impl Layer {
     #[inline(always)]
     fn set_fragment(&mut self, id: u32, offset: u16, more: bool) {
-        (self.fragment_id, self.fragment_offset) = (id, offset);
+        (self.fragment_id, self.fragment_offset, self.more_fragments) = (id, offset, more);
+        self.fragment_start = self.transport;
         self.shape = match (offset, more) {
             (0, false) => shape::WHOLE,
             (0, true) => shape::FIRST_FRAGMENT,
@@ -65,6 +66,7 @@ impl Layer {
         self.set_end(skb, start, first as u16);
         let fragment = second as u16 & IPV4_FRAGMENT_BITS;
         self.set_fragment(second >> 16, fragment & 0x1fff, fragment & 0x2000 != 0);
+        self.fragment_id_at = start + 4;
         Some(())
     }
 
@@ -103,8 +105,9 @@ impl Layer {
         if kind == FRAGMENT {
             let field = u16::from_be_bytes([third, fourth]);
             let first_of_its_kind = self.shape == shape::WHOLE;
-            self.set_fragment(words[1], field >> 3, field & 1 != 0);
+            self.fragment_id_at = self.transport + 4;
             self.transport += 8;
+            self.set_fragment(words[1], field >> 3, field & 1 != 0);
             return first_of_its_kind;
         }
         self.transport += 8 + 8 * u32::from(length);
@@ -140,9 +143,7 @@ pub fn general(hook: &Hook, family: u8, packet: &mut Packet, layers: &mut Layers
     packet.transport = outer.transport as u16;
     packet.end = outer.end;
     packet.shape = outer.shape;
-    packet.fragment_id = outer.fragment_id;
-    packet.fragment_offset = outer.fragment_offset;
-    packet.flags = 0;
+    packet.segment.flags = 0;
     packet.key = FlowKey { side: hook.side(), ..outer.key };
     let icmp = if family == family::IPV4 { ICMP } else { ICMPV6 };
     if outer.key.protocol == icmp {
@@ -169,9 +170,11 @@ fn read_transport(skb: Skb, packet: &mut Packet) -> Option<()> {
     packet.key.source_port = u16::from_be(source);
     packet.key.destination_port = u16::from_be(destination);
     if packet.key.protocol == protocol::TCP {
-        packet.sequence = u32::from_be(words[1]);
-        packet.acknowledgement = u32::from_be(words[2]);
-        packet.flags = words[3].to_ne_bytes()[1] & tcp_flags::ALL;
+        packet.segment.sequence = u32::from_be(words[1]);
+        packet.segment.acknowledgement = u32::from_be(words[2]);
+        let data = start + u32::from(words[3].to_ne_bytes()[0] >> 4) * 4;
+        packet.segment.end = packet.segment.sequence.wrapping_add(packet.end.wrapping_sub(data));
+        packet.segment.flags = words[3].to_ne_bytes()[1] & tcp_flags::ALL;
     } else if packet.key.protocol == protocol::SCTP {
         sctp::read_flags(&words, packet);
     }

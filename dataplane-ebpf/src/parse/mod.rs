@@ -1,5 +1,6 @@
 //! The first stage: from headers to a `Packet`.
 
+mod early;
 pub mod fragment;
 mod general;
 mod plain;

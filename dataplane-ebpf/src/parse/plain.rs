@@ -49,12 +49,14 @@ pub fn plain(
     if protocol == protocol::TCP && end >= transport + TCP_LENGTH {
         let tcp = frame.header::<TCP_LENGTH>(transport)?;
         ports = tcp.get::<u32, 0>();
-        packet.sequence = u32::from_be(tcp.get::<u32, 4>());
-        packet.acknowledgement = u32::from_be(tcp.get::<u32, 8>());
-        packet.flags = tcp.get::<u8, 13>() & tcp_flags::ALL;
+        packet.segment.sequence = u32::from_be(tcp.get::<u32, 4>());
+        packet.segment.acknowledgement = u32::from_be(tcp.get::<u32, 8>());
+        let data = transport + usize::from(tcp.get::<u8, 12>() >> 4) * 4;
+        packet.segment.end = packet.segment.sequence.wrapping_add(end.wrapping_sub(data) as u32);
+        packet.segment.flags = tcp.get::<u8, 13>() & tcp_flags::ALL;
     } else if protocol == protocol::UDP && end >= transport + UDP_LENGTH {
         ports = frame.header::<UDP_LENGTH>(transport)?.get::<u32, 0>();
-        packet.flags = 0;
+        packet.segment.flags = 0;
     } else {
         return None;
     }

@@ -14,9 +14,9 @@ pub fn read_flags(words: &[u32; 5], packet: &mut Packet) {
     const ABORT: u8 = 6;
     const SHUTDOWN: u8 = 7;
     const SHUTDOWN_ACK: u8 = 8;
-    packet.acknowledgement = words[1];
-    packet.sequence = words[4];
-    packet.flags = match words[3].to_ne_bytes()[0] {
+    packet.segment.acknowledgement = words[1];
+    packet.segment.sequence = words[4];
+    packet.segment.flags = match words[3].to_ne_bytes()[0] {
         INIT => tcp_flags::SYN,
         INIT_ACK => tcp_flags::SYN | tcp_flags::ACK,
         ABORT => tcp_flags::RST,

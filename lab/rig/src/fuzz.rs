@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use weir_abi::Counter;
+use weir_abi::Reason;
 use weir_abi::protocol::{SCTP, TCP, UDP};
 use weir_lab::Family;
 
@@ -68,7 +68,7 @@ pub fn run(seeds: Range<u64>) -> Result<Tally> {
                 format!("seed {seed}, {hook:?} of {link:?}: {input:02x?} became {outcome:02x?}")
             })?;
             if let Some((from, to)) = Dissected::new(&outcome.bytes).and_then(|out| out.ends())
-                && outcome.counted.contains(&Counter::FlowOpened)
+                && outcome.counted.contains(&Reason::FlowOpened)
             {
                 answers.push(packet.from(from).to(to).answer());
             }
@@ -116,16 +116,16 @@ fn damaged(packet: &Packet, rng: &mut Rng) -> Vec<u8> {
 }
 
 fn judge(input: &[u8], outcome: &Outcome, tally: &mut Tally) -> Result<()> {
-    let counted = |test: fn(Counter) -> bool| outcome.counted.iter().copied().any(test);
-    if counted(Counter::is_failure) {
+    let counted = |test: fn(Reason) -> bool| outcome.counted.iter().copied().any(test);
+    if counted(Reason::is_failure) {
         tally.dropped += 1;
-        ensure!(!counted(|counter| counter == Counter::RewriteFailed), "a rewrite failed");
+        ensure!(!counted(|counter| counter == Reason::RewriteFailed), "a rewrite failed");
         if outcome.action != Action::Drop {
             ensure!(outcome.action == Action::Redirect, "a failed packet went on");
             let answer = Dissected::new(&outcome.bytes).context("the answer does not parse")?;
             ensure!(answer.checksum_errors() == (0, 0), "the answer has a bad checksum");
         }
-    } else if counted(Counter::is_forward) {
+    } else if counted(Reason::is_forward) {
         tally.translated += 1;
         let before =
             Dissected::new(input).context("a packet that does not parse was translated")?;
@@ -133,8 +133,7 @@ fn judge(input: &[u8], outcome: &Outcome, tally: &mut Tally) -> Result<()> {
         ensure!(outcome.action != Action::Drop, "a translated packet was dropped");
         ensure!(input.len() == outcome.bytes.len(), "the length changed");
         ensure!(before.checksum_errors() == after.checksum_errors(), "it is half rewritten");
-    } else if outcome.action != Action::Drop
-        || !counted(|counter| counter == Counter::FragmentReplayed)
+    } else if outcome.action != Action::Drop || !counted(|counter| counter == Reason::FragmentHeld)
     {
         tally.passed += 1;
         ensure!(outcome.action == Action::Pass, "it was taken with no reason counted");

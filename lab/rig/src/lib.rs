@@ -13,8 +13,8 @@ use std::time::Duration;
 use weir::dataplane::{Dataplane, Maps, Options, Sizes};
 use weir_abi::names::program;
 use weir_abi::{
-    Address, Backend, BackendKey, Config, Counter, Flow, FlowKey, Frontend, FrontendKey, Member,
-    MemberKey, family, frontend_kind, state,
+    Address, Backend, BackendKey, Config, Flow, FlowKey, Frontend, FrontendKey, Member, MemberKey,
+    Reason, family, frontend_kind,
 };
 use weir_lab::craft::is_ipv4;
 
@@ -56,7 +56,7 @@ pub struct Outcome {
     /// From the IP header on.
     pub bytes: Vec<u8>,
     /// The counters that grew.
-    pub counted: Vec<Counter>,
+    pub counted: Vec<Reason>,
 }
 
 /// Keeps the thread that made it in a network namespace of its own, until it is dropped.
@@ -138,19 +138,14 @@ impl Rig {
         self.dataplane.runtime().bump_generation();
     }
 
-    /// The live entries, each with whether it is confirmed.
-    pub fn flows(&self) -> Vec<(FlowKey, Flow, bool)> {
-        let tables = [(&self.maps().flows, true), (&self.maps().pending, false)];
-        let all = tables.into_iter().flat_map(|(table, confirmed)| {
-            table.entries().map(Result::unwrap).map(move |(key, flow)| (key, flow, confirmed))
-        });
-        all.filter(|(_, flow, _)| flow.state != state::MOVED).collect()
+    pub fn flows(&self) -> Vec<(FlowKey, Flow)> {
+        self.maps().flows.entries().map(Result::unwrap).collect()
     }
 
-    /// Changes every live entry; `false` deletes it.
+    /// Changes every entry; `false` deletes it.
     pub fn edit_flows(&self, edit: impl Fn(&mut Flow) -> bool) {
-        for (key, mut flow, confirmed) in self.flows() {
-            let table = if confirmed { &self.maps().flows } else { &self.maps().pending };
+        let table = &self.maps().flows;
+        for (key, mut flow) in self.flows() {
             if edit(&mut flow) { table.put(&key, &flow) } else { table.delete(&key).map(drop) }
                 .unwrap();
         }
@@ -164,6 +159,7 @@ impl Rig {
     pub fn age_flows(&self, ticks: i32) {
         self.edit_flows(|flow| {
             flow.seen = flow.seen.wrapping_sub_signed(ticks);
+            flow.created = flow.created.wrapping_sub_signed(ticks.max(0));
             true
         });
     }
@@ -182,9 +178,9 @@ impl Rig {
         packet: &[u8],
         segment: u32,
     ) -> Option<Outcome> {
-        let before = self.maps().counters().unwrap();
+        let before = self.maps().reasons().unwrap();
         let run = self.execute(hook, link, &hook.frame(link, ipv4, packet), segment)?;
-        let after = self.maps().counters().unwrap();
+        let after = self.maps().reasons().unwrap();
         let grown = after.into_iter().zip(before).filter(|(after, before)| after != before);
         let action = match (hook, run.verdict) {
             (Hook::Xdp, 2) | (Hook::Ingress | Hook::Egress, -1) => Action::Pass,

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use etherparse::checksum::Sum16BitWords;
-use etherparse::{IpNumber, Ipv4Header, Ipv6Header, TcpHeader, UdpHeader};
+use etherparse::{IpNumber, Ipv4Header, Ipv6Header, TcpHeader, TcpOptionElement, UdpHeader};
 use weir_abi::protocol::{SCTP, TCP, UDP};
 
 pub const FIN: u8 = 0x01;
@@ -22,6 +22,8 @@ pub struct Ip {
     pub hop_limit: u8,
     /// Adds IPv4 options, or two IPv6 extension headers.
     pub options: bool,
+    /// Of its fragments.
+    pub id: u16,
 }
 
 /// A TCP, UDP or SCTP packet.
@@ -34,6 +36,8 @@ pub struct Packet {
     pub flags: u8,
     pub sequence: u32,
     pub acknowledgement: u32,
+    /// Of TCP's timestamp option.
+    pub timestamp: Option<u32>,
     pub payload: Vec<u8>,
     pub has_checksum: bool,
 }
@@ -67,12 +71,11 @@ pub fn crc32c(bytes: &[u8]) -> u32 {
 
 impl Ip {
     pub fn new(source: IpAddr, destination: IpAddr) -> Self {
-        Self { source, destination, hop_limit: 64, options: false }
+        Self { source, destination, hop_limit: 64, options: false, id: 0x4242 }
     }
 
     /// `fragment` is the payload's offset, and whether more follows.
     pub fn wrap(&self, protocol: u8, payload: &[u8], fragment: Option<(usize, bool)>) -> Vec<u8> {
-        const ID: u16 = 0x4242;
         match (self.source, self.destination) {
             (IpAddr::V4(source), IpAddr::V4(destination)) => {
                 let mut header = Ipv4Header {
@@ -87,7 +90,7 @@ impl Ip {
                     header.options = [1, 1, 1, 1, 1, 1, 1, 0].into();
                 }
                 if let Some((offset, more)) = fragment {
-                    header.identification = ID;
+                    header.identification = self.id;
                     header.fragment_offset = length::<u16>(offset / 8).try_into().unwrap();
                     header.more_fragments = more;
                 }
@@ -103,8 +106,8 @@ impl Ip {
                 };
                 if let Some((offset, more)) = fragment {
                     let [high, low] = (length::<u16>(offset) | u16::from(more)).to_be_bytes();
-                    let [id_high, id_low] = ID.to_be_bytes();
-                    prepend(44, [0, high, low, 0, 0, id_high, id_low]);
+                    let [id_high, id_low] = self.id.to_be_bytes();
+                    prepend(44, [0, high, low, id_high, id_low, 0, 1]);
                 }
                 if self.options {
                     prepend(60, [0, 1, 4, 0, 0, 0, 0]);
@@ -152,6 +155,7 @@ impl Packet {
             flags: SYN,
             sequence: CLIENT_START,
             acknowledgement: 0,
+            timestamp: None,
             payload: if protocol == TCP { Vec::new() } else { b"who are you?".into() },
             has_checksum: true,
         }
@@ -205,6 +209,11 @@ impl Packet {
             TCP => {
                 let mut header = TcpHeader::new(source_port, destination_port, self.sequence, 0);
                 header.acknowledgment_number = self.acknowledgement;
+                if let Some(timestamp) = self.timestamp {
+                    let size = TcpOptionElement::MaximumSegmentSize(1460);
+                    let stamp = TcpOptionElement::Timestamp(timestamp, 0);
+                    header.set_options(&[size, TcpOptionElement::Noop, stamp]).unwrap();
+                }
                 let mut bytes = header.to_bytes().to_vec();
                 bytes[13] = self.flags;
                 (bytes, 16)

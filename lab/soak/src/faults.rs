@@ -149,7 +149,7 @@ fn edit(world: &World, rng: &mut Rng) {
     });
 }
 
-/// Ten times what the table of pending flows holds, from addresses that the lab's router discards.
+/// Twice what the flow table holds, from addresses that the lab's router discards.
 /// A flood may cost a flow that is just opening, so only held flows are asked while it lasts.
 fn flood(world: &World, traffic: &Traffic, rng: &mut Rng) {
     const SOURCES: Addresses = Addresses::new([198, 18, 0, 0], [0x2001, 0xdb8, 0xf, 0, 0, 0, 0, 0]);

@@ -1,7 +1,8 @@
-//! Every kind of fault, in a seeded order, under traffic that must not notice.
+//! Heavy loads, and then every kind of fault, in a seeded order, under traffic that must not notice.
 
 mod faults;
 mod leaks;
+mod loads;
 mod traffic;
 mod world;
 
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use weir_lab::progress;
-use weir_lab::{Cni, eventually};
+use weir_lab::{Builder, Cni, Family, eventually};
 
 use self::faults::Fault;
 use self::leaks::Holdings;
@@ -36,6 +37,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let cni = if options.overlay { Cni::Overlay } else { Cni::Routed };
+    carry_loads(cni, &mut Rng::with_seed(options.seed))?;
     let mut world = World::new(cni);
     let before = world.lab.nodes().map(|node| eventually(|| Holdings::of(node)));
     let traffic = Traffic::start(world.probes());
@@ -72,6 +74,16 @@ pub fn run(options: &Options) -> Result<()> {
             "{}: no leaked entry; {} descriptors before, {} after",
             node.name, before.descriptors, after.descriptors
         );
+    }
+    Ok(())
+}
+
+fn carry_loads(cni: Cni, rng: &mut Rng) -> Result<()> {
+    for (name, load) in loads::ALL {
+        let family = if rng.bool() { Family::V4 } else { Family::V6 };
+        let lab = Builder::default().cni(cni).xdp().start_n1();
+        load(&lab, family, rng).with_context(|| format!("{name} over {family:?}"))?;
+        println!("carried {name} over {family:?}");
     }
     Ok(())
 }

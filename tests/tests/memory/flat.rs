@@ -61,14 +61,14 @@ fn the_agent_migrates_and_collects_in_batches() {
     let node = &lab.n1;
     let resize = |room: u32, flows| {
         node.stop(Signal::SIGKILL);
-        node.start(&[&format!("--max-flows={room}")]);
+        node.start(&[&format!("--max-flows={room}"), "--max-pending-flows=1000"]);
         wait_for_gc(node, flows);
-        assert_eq!(maps(node).flows.capacity(), 2 * room);
+        assert_eq!(maps(node).flows.capacity(), 2 * (room + 1000));
         agent(node).peak_memory() << 10
     };
     let empty = resize(2 * FLOWS, 0);
     assert_eq!(fill(node, FLOWS), FLOWS);
-    assert_flat("the agent", empty, resize(3 * FLOWS, FLOWS));
+    assert_flat("the agent", empty, resize(FLOWS + FLOWS / 10, FLOWS));
 }
 
 #[test]

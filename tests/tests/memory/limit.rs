@@ -16,10 +16,18 @@ fn a_full_table_fits_under_the_limit_and_the_agent_restarts() {
     lab.apply(&service);
     node.launch_command(cgroup.agent(node, &[]));
     node.wait_healthy();
-    let probe = lab.c1.tcp(service.cluster_ip(Family::V4));
-    let (held, _) = probe.hold();
+    let (held, _) = lab.c1.tcp(service.cluster_ip(Family::V4)).hold();
 
     let (room, empty) = (maps(node).flows.capacity() / 2, cgroup.usage());
+    let restart = || {
+        node.stop(Signal::SIGKILL);
+        node.launch_command(cgroup.agent(node, &[]));
+        node.wait_healthy();
+    };
+    // The programs did not add these, so only a new agent's first pass finds them at once.
+    fill(node, room);
+    restart();
+    node.wait_for_log("the flow table has grown");
     let flows = fill(node, room);
     assert!(flows + 10 > room, "memory ran out at {flows} of {room} flows");
     // The costs that the manual states, which differ by kernel.
@@ -27,12 +35,11 @@ fn a_full_table_fits_under_the_limit_and_the_agent_restarts() {
     println!("{flows} flows at {each} bytes, {} MiB in all", cgroup.usage() / MIB);
     assert!((380..=540).contains(&each), "a flow costs {each} bytes");
 
-    node.stop(Signal::SIGKILL);
-    node.launch_command(cgroup.agent(node, &[]));
-    node.wait_healthy();
+    restart();
     wait_for_gc(node, flows);
     held.ask().unwrap();
-    probe.ask().unwrap();
+    // The node's own connections need no entry.
+    node.tcp(service.cluster_ip(Family::V4)).ask().unwrap();
 }
 
 #[test]
@@ -46,11 +53,11 @@ fn a_table_that_the_limit_cannot_hold_is_named() {
     assert!(warning.contains("256 MiB") && warning.contains("--max-flows"), "{warning}");
     node.stop(Signal::SIGTERM);
 
-    node.launch_command(cgroup.agent(node, &["--max-flows=16000000"]));
+    node.launch_command(cgroup.agent(node, &["--max-pending-flows=16000000"]));
     assert!(!node.wait().success());
     let log = node.log();
     let last = log.lines().last().unwrap();
-    for words in ["weir_flows", "out of memory", "256 MiB", "limits.memory", "--max-flows"] {
+    for words in ["weir_evictable", "out of memory", "256 MiB", "limits.memory", "--max-pending"] {
         assert!(last.contains(words), "{log}");
     }
 }

@@ -11,7 +11,7 @@ pub fn maps(node: &Node) -> Maps {
     Maps::open(&node.pins(), Access::ReadWrite).unwrap()
 }
 
-/// Adds up to `most` established connections, and returns how many the table took.
+/// Makes up to `most` established connections, and returns how many the table has room for.
 pub fn fill(node: &Node, most: u32) -> u32 {
     let maps = maps(node);
     let address = |first: [u8; 4], number: u32| {

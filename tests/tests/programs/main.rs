@@ -1,18 +1,21 @@
 //! Packets in, packets and state out: the programs under `BPF_PROG_TEST_RUN`. Each expected packet
 //! is built from scratch, checksums included, and compared byte for byte.
 
+mod fragments;
 mod life;
 mod odd_packets;
 mod paths;
+mod ports;
 mod rejects;
+mod room;
 mod verifier;
 
 use std::net::SocketAddr;
 
-use weir_abi::Counter;
+use weir_abi::Reason;
 use weir_abi::protocol::{SCTP, TCP, UDP};
 use weir_tests::Family;
-use weir_tests::rig::packet::{ACK, Packet};
+use weir_tests::rig::packet::{ACK, FIN, Packet, RST};
 use weir_tests::rig::{Action, Dissected, Hook, Link, Outcome, Rig, SNAT_PORTS, Sites};
 
 const ALL: &[u8] = &[TCP, UDP, SCTP];
@@ -37,7 +40,7 @@ fn local_policy(frontend: &mut weir_abi::Frontend) {
 
 trait Expect {
     fn is(&self, action: Action, bytes: &[u8]);
-    fn is_dropped(&self, reason: Counter);
+    fn is_dropped(&self, reason: Reason);
     fn source(&self) -> SocketAddr;
     fn destination(&self) -> SocketAddr;
     /// The source, which must be `address` with a port of weir's.
@@ -51,7 +54,7 @@ impl Expect for Outcome {
     }
 
     #[track_caller]
-    fn is_dropped(&self, reason: Counter) {
+    fn is_dropped(&self, reason: Reason) {
         assert_eq!((self.action, self.counted.last()), (Action::Drop, Some(&reason)));
     }
 
@@ -90,4 +93,18 @@ fn establish_direct(rig: &Rig, sites: &Sites, protocol: u8) -> (Packet, Packet) 
     assert_eq!(arrives(rig, &received.answer()).destination(), sites.client);
     assert_eq!(arrives(rig, &sent.then(ACK)).source(), source);
     (sent, received)
+}
+
+/// Each entry's state.
+fn states(rig: &Rig) -> Vec<u8> {
+    rig.flows().iter().map(|(_, flow)| flow.state).collect()
+}
+
+fn age_flows(rig: &Rig, seconds: u32) {
+    rig.age_flows((seconds * weir_abi::tick::SECOND).cast_signed());
+}
+
+/// The first packet of a flow from another port of the client's.
+fn from_port(sites: &Sites, protocol: u8, port: u16) -> Packet {
+    Packet::first(protocol, (sites.client.ip(), port).into(), sites.frontend)
 }

@@ -115,36 +115,6 @@ fn a_full_checksum_may_look_like_a_partial_one() {
 }
 
 #[test]
-fn later_fragments_follow_their_first() {
-    each(ALL, |rig, sites, protocol| {
-        let (sent, received) = establish_direct(rig, sites, protocol);
-        let cut = |packet: Packet| packet.then(ACK).sized(3000).fragments(1200);
-        for (before, after) in cut(sent).iter().zip(cut(received.hopped())) {
-            bytes_arrive(rig, before).is(Action::Redirect, &after);
-        }
-    });
-}
-
-#[test]
-fn early_fragments_are_replayed_only_if_they_are_weirs() {
-    each(&[UDP], |rig, sites, protocol| {
-        rig.serve(protocol, sites.frontend, &[sites.local_pod], local_policy);
-        for (destination, replays) in [(sites.frontend, 2), (sites.local_pod, 0)] {
-            let source = SocketAddr::new(sites.client.ip(), destination.port());
-            let fragments =
-                Packet::first(protocol, source, destination).sized(3000).fragments(1200);
-            let before = rig.maps().counter(Counter::FragmentReplayed).unwrap();
-            for early in [&fragments[2], &fragments[1]] {
-                bytes_arrive(rig, early).is(Action::Pass, early);
-            }
-            let first = bytes_arrive(rig, &fragments[0]);
-            assert_eq!(first.action, if replays == 0 { Action::Pass } else { Action::Drop });
-            assert_eq!(rig.maps().counter(Counter::FragmentReplayed).unwrap() - before, replays);
-        }
-    });
-}
-
-#[test]
 fn icmp_errors_are_translated_in_both_directions() {
     each(&[TCP, UDP], |rig, sites, protocol| {
         let (sent, received) = establish_direct(rig, sites, protocol);
@@ -193,8 +163,8 @@ fn neither_a_fragment_nor_an_error_gets_past_source_ranges() {
 
         let refused = allowed.from((stranger.ip(), sites.client.port()).into());
         let fragments = refused.fragments(1200);
-        bytes_arrive(rig, &fragments[0]).is_dropped(Counter::SourceRange);
-        bytes_arrive(rig, &fragments[1]).is_dropped(Counter::OrphanFragment);
+        bytes_arrive(rig, &fragments[0]).is_dropped(Reason::SourceRange);
+        bytes_arrive(rig, &fragments[1]).is_dropped(Reason::OrphanFragment);
         let error = refused.ip.too_big(&refused.answer().bytes());
         bytes_arrive(rig, &error).is(Action::Pass, &error);
     });

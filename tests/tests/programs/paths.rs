@@ -75,7 +75,7 @@ fn xdp_forwards_what_tc_would() {
             let by_tc = arrives(rig, &packet);
             by_xdp.is(Action::Redirect, &by_tc.bytes);
             assert_eq!(by_xdp.link_addresses, by_tc.link_addresses);
-            assert_eq!(by_xdp.counted, [Counter::Xdp]);
+            assert_eq!(by_xdp.counted, [Reason::Xdp]);
         }
     });
 }

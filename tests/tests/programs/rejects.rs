@@ -33,7 +33,7 @@ fn a_service_with_no_endpoints_rejects() {
             let mut sent = Packet::first(protocol, sites.client, sites.frontend).sized(7);
             sent.ip.options = options;
             let outcome = arrives(rig, &sent);
-            assert_eq!(outcome.counted, [Counter::NoEndpoints]);
+            assert_eq!(outcome.counted, [Reason::NoEndpoints]);
             assert_eq!(outcome.link_addresses[..6], Link::NEIGHBOUR);
             if protocol == TCP && !options {
                 let (flags, acknowledgement) = (RST | ACK, sent.sequence + 8);
@@ -53,7 +53,7 @@ fn rejects_are_rate_limited() {
         rig.configure(|config| config.answers_per_tick = 0);
         rig.serve(protocol, sites.frontend, &[], |_| {});
         let outcome = arrives(rig, &Packet::first(protocol, sites.client, sites.frontend));
-        assert_eq!(outcome.counted, [Counter::AnswerSuppressed, Counter::NoEndpoints]);
+        assert_eq!(outcome.counted, [Reason::AnswerSuppressed, Reason::NoEndpoints]);
         assert_eq!(outcome.action, Action::Drop);
     });
 }
@@ -65,7 +65,7 @@ fn local_policy_without_a_local_backend_drops_only_outsiders() {
             (frontend.local_policy, frontend.local_count) = (1, 0);
         });
         let from = |source| Packet::first(protocol, source, sites.frontend);
-        arrives(rig, &from(sites.client)).is_dropped(Counter::NoLocalEndpoints);
+        arrives(rig, &from(sites.client)).is_dropped(Reason::NoLocalEndpoints);
         let from_pod = rig.run(Hook::Ingress, Link::Pod, &from(sites.client_pod).bytes());
         from_pod.is(Action::Pass, &from(sites.client_pod).to(sites.remote_pod).bytes());
         assert_eq!(leaves(rig, &from(sites.node)).destination(), sites.remote_pod);
@@ -82,7 +82,7 @@ fn a_stray_segment_passes_in_and_is_reset_on_its_way_out() {
         let sequence = stray.acknowledgement;
         let reset = Packet { flags: RST, sequence, acknowledgement: 0, ..first.answer() };
         leaves(rig, &stray).is(Action::Redirect, &reset.bytes());
-        leaves(rig, &first.then(RST)).is_dropped(Counter::UnknownFlow);
+        leaves(rig, &first.then(RST)).is_dropped(Reason::UnknownFlow);
     });
 }
 
@@ -93,6 +93,23 @@ fn a_connection_that_predates_its_frontend_is_not_reset() {
         leaves(rig, &first).is(Action::Pass, &first.bytes());
         rig.serve(protocol, sites.frontend, &[sites.remote_pod], |_| {});
         leaves(rig, &first.then(ACK)).is(Action::Pass, &first.then(ACK).bytes());
+    });
+}
+
+#[test]
+fn a_segment_of_no_flow_is_reset_only_where_it_has_nowhere_to_go() {
+    each(&[TCP], |rig, sites, protocol| {
+        rig.serve(protocol, sites.frontend, &[sites.remote_pod], |_| {});
+        // No packet of it has been seen, as when the notes of foreign flows were overwritten.
+        let mut segment = Packet::first(protocol, sites.client_pod, sites.frontend).then(ACK);
+        leaves(rig, &segment).is(Action::Pass, &segment.bytes());
+        segment.ip.hop_limit = 2;
+        assert_eq!(leaves(rig, &segment).counted, [Reason::UnknownFlow], "it is in a loop");
+        segment.ip.hop_limit = 64;
+        rig.serve(protocol, sites.frontend, &[sites.remote_pod], |frontend| {
+            frontend.kind = weir_abi::frontend_kind::CLUSTER_IP;
+        });
+        assert_eq!(leaves(rig, &segment).counted, [Reason::UnknownFlow]);
     });
 }
 
@@ -117,7 +134,7 @@ fn a_packet_that_may_be_fragmented_goes_on_if_only_its_route_is_narrow() {
     let whole = answer.clone().sized(1400);
     assert_eq!(error_about(&arrives(&rig, &whole), &whole, [3, 4], [2, 0]), 1200);
     let fragment = &answer.sized(2000).fragments(1400)[0];
-    assert_eq!(rig.run(Hook::Ingress, Link::Uplink, fragment).counted, [Counter::Redirected]);
+    assert_eq!(rig.run(Hook::Ingress, Link::Uplink, fragment).counted, [Reason::Redirected]);
 }
 
 #[test]
@@ -131,7 +148,7 @@ fn a_merged_packet_is_measured_by_its_segments() {
                 .unwrap()
                 .counted
         };
-        assert_eq!(counted(largest), [Counter::Redirected]);
-        assert_eq!(counted(largest + 1), [Counter::TooBig]);
+        assert_eq!(counted(largest), [Reason::Redirected]);
+        assert_eq!(counted(largest + 1), [Reason::TooBig]);
     });
 }

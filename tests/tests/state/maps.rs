@@ -37,3 +37,28 @@ fn batches_pages_and_full_maps() {
     assert_eq!(left.collect::<Vec<_>>(), ranges[1..]);
     assert_eq!(dataplane.maps().ports.count().unwrap(), 65536);
 }
+
+#[test]
+fn a_map_grows_to_its_limit_and_keeps_each_key_in_one_place() {
+    const LIMIT: u32 = 300_000;
+    let sizes = Sizes { backends: LIMIT, ..Sizes::SMALL };
+    let dataplane = Dataplane::unpinned(&Options { sizes, ..Options::default() }).unwrap();
+    let backends = &dataplane.maps().backends;
+    assert!(backends.room() < LIMIT / 2);
+    let keys: Vec<_> = (0..LIMIT).map(|slot| BackendKey { set: 1, slot, reserved: 0 }).collect();
+    let backend = |port| Backend { port, ..Backend::default() };
+    for port in [1, 2] {
+        backends.put_all(&keys, &vec![backend(port); keys.len()]).unwrap();
+        let updated = backends.entries().filter(|entry| entry.as_ref().unwrap().1.port == port);
+        assert_eq!((updated.count(), backends.room()), (keys.len(), LIMIT));
+    }
+
+    // The room that this leaves in the first segment is for new keys only.
+    let (last, new) = (keys[keys.len() - 1], BackendKey { set: 2, ..keys[0] });
+    backends.put(&new, &backend(3)).unwrap_err();
+    assert!(backends.delete(&keys[0]).unwrap());
+    assert!(!backends.put_new(&last, &backend(3)).unwrap());
+    backends.put_all(&[last, new], &[backend(3); 2]).unwrap();
+    assert_eq!(backends.take(&last).unwrap(), Some(backend(3)));
+    assert_eq!([last, new].map(|key| backends.get(&key).unwrap()), [None, Some(backend(3))]);
+}

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use weir::dataplane::now;
+use weir::dataplane::{Map, now};
 use weir_abi::{Flow, FlowKey, protocol, state};
 use weir_tests::{Family, Load, Process, Proxy, Signal, eventually};
 
@@ -38,7 +38,7 @@ fn ballast(count: u16) -> (Vec<FlowKey>, Vec<Flow>) {
 
 #[test]
 fn resizing_keeps_the_flows_and_those_that_open_meanwhile() {
-    let (lab, service) = serving(&["--max-flows=50000"]);
+    let (lab, service) = serving(&["--max-flows=90000"]);
     let (keys, values) = ballast(30_000);
     maps(&lab.n1).flows.put_all(&keys, &values).unwrap();
     let traffic = Traffic::held_and_new(&lab, &service);
@@ -59,7 +59,8 @@ fn resizing_keeps_the_flows_and_those_that_open_meanwhile() {
     });
 
     lab.n1.stop(Signal::SIGTERM);
-    lab.n1.start(&["--max-flows=90000", "--max-frontends=500", "--max-backends=700"]);
+    let flows = ["--max-flows=50000", "--max-pending-flows=1000"];
+    lab.n1.start(&[&flows[..], &["--max-frontends=500", "--max-backends=700"]].concat());
     client.finish();
     lab.settle();
     traffic.finish();
@@ -70,15 +71,15 @@ fn resizing_keeps_the_flows_and_those_that_open_meanwhile() {
     let maps = maps(&lab.n1);
     assert_eq!(
         (maps.flows.capacity(), maps.frontends.capacity(), maps.backends.capacity()),
-        (180_000, 500, 700)
+        (102_000, 500, 700)
     );
     assert!(keys.iter().all(|key| maps.flows.get(key).unwrap().is_some()));
-    assert_eq!(maps.runtime.only().unwrap().holding, 0);
+    assert_eq!((maps.runtime.only().unwrap().holding, maps.pending.count().unwrap()), (0, 0));
     assert_eq!(pin_names(&lab.n1), ["hooks", "maps-v2"]);
 }
 
 #[test]
-fn both_flow_tables_change_at_once_but_no_map_shrinks_below_its_use() {
+fn no_map_shrinks_below_its_use() {
     let (lab, service) = serving(&["--max-frontends=64"]);
     let traffic = Traffic::held(&lab, &service);
     lab.n1.stop(Signal::SIGKILL);
@@ -87,11 +88,44 @@ fn both_flow_tables_change_at_once_but_no_map_shrinks_below_its_use() {
     traffic.finish();
 
     let maps = maps(&lab.n1);
-    assert_eq!(
-        (maps.flows.capacity(), maps.pending.capacity(), maps.frontends.capacity()),
-        (10_000, 6000, 64)
-    );
+    assert_eq!((maps.flows.capacity(), maps.frontends.capacity()), (16_000, 64));
     assert!(lab.n1.wait_for_log("not shrinking").contains("--max-frontends"));
+}
+
+#[test]
+fn the_flow_table_grows_under_traffic_and_a_new_agent_finds_all_of_it() {
+    let flags = ["--max-flows=1000000"];
+    let (lab, service) = serving(&flags);
+    let (first, capacity) = (maps(&lab.n1).flows.room(), maps(&lab.n1).flows.capacity());
+    assert!(first < capacity / 4, "{first} of {capacity}");
+    let traffic = Traffic::held_and_new(&lab, &service);
+    let fill = |ports: std::ops::Range<u16>, flows: &Map<FlowKey, Flow>| {
+        let (keys, values) = ballast(u16::MAX);
+        ports
+            .map(|destination_port| {
+                let keys: Vec<_> =
+                    keys.iter().map(|key| FlowKey { destination_port, ..*key }).collect();
+                flows.put_all(&keys, &values)
+            })
+            .collect::<Result<(), _>>()
+    };
+    let first_segment = Map::new(maps(&lab.n1).flows.raw().clone()).unwrap();
+    fill(0..3, &first_segment).unwrap();
+    // Its next pass may be a minute away, and a new agent's comes at once.
+    lab.n1.stop(Signal::SIGKILL);
+    lab.n1.start(&flags);
+    lab.n1.wait_for_log("the flow table has grown");
+    fill(3..5, &first_segment).unwrap_err();
+
+    let in_later_segment = Traffic::held(&lab, &service);
+    lab.n1.stop(Signal::SIGKILL);
+    lab.n1.start(&flags);
+    lab.settle();
+    in_later_segment.finish();
+    traffic.finish();
+    let flows = maps(&lab.n1).flows;
+    assert!(flows.count().unwrap() > first as usize && flows.room() > first);
+    assert_eq!(flows.capacity(), capacity);
 }
 
 #[test]

@@ -4,10 +4,13 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use aya_obj::generated::{BPF_ANY, BPF_NOEXIST, bpf_cmd, bpf_map_type};
+use aya_obj::generated::{BPF_ANY, BPF_EXIST, BPF_NOEXIST, bpf_cmd, bpf_map_type};
 use bytemuck::{Pod, Zeroable};
 
-use super::{Kind, bpf, count, info, input, kind, number, output};
+use super::{Kind, bpf, bpf_fd, count, info, input, kind, number, object_name, output};
+
+/// How many entries one system call reads.
+pub const PAGE: usize = 1024;
 
 /// What a program and its map must agree on.
 #[repr(C)]
@@ -85,6 +88,29 @@ impl RawMap {
         Ok(Self { fd: Arc::new(fd), id, shape, value_length })
     }
 
+    /// Makes an array for maps that differ from `like` only in size. aya keeps this call private.
+    pub(in crate::dataplane) fn array_of(like: &Self, name: &str, slots: u32) -> io::Result<Self> {
+        #[repr(C)]
+        #[derive(Clone, Copy, Pod, Zeroable)]
+        struct Attr {
+            shape: Shape,
+            inner_fd: u32,
+            numa_node: u32,
+            name: [u8; 16],
+        }
+        let map_type = bpf_map_type::BPF_MAP_TYPE_ARRAY_OF_MAPS as u32;
+        let shape = Shape { map_type, key_size: 4, value_size: 4, max_entries: slots, flags: 0 };
+        let inner_fd = number(like.as_fd());
+        let mut attr = Attr { shape, inner_fd, numa_node: 0, name: object_name(name) };
+        // SAFETY: the attributes hold no address, and the command returns a new descriptor.
+        Self::from_fd(unsafe { bpf_fd(bpf_cmd::BPF_MAP_CREATE, &mut attr) }?)
+    }
+
+    /// Puts a map into a slot of an array of maps.
+    pub(in crate::dataplane) fn set_slot(&self, slot: u32, map: &Self) -> io::Result<()> {
+        self.update(&slot.to_ne_bytes(), &number(map.as_fd()).to_ne_bytes())
+    }
+
     pub fn id(&self) -> u32 {
         self.id
     }
@@ -128,6 +154,15 @@ impl RawMap {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
             result => result.map(|()| true),
         }
+    }
+
+    /// Changes the key's entry if it has one, and says whether it did.
+    pub(in crate::dataplane) fn replace(&self, key: &[u8], value: &[u8]) -> io::Result<bool> {
+        found(self.write(key, value, BPF_EXIST))
+    }
+
+    pub(in crate::dataplane) fn contains(&self, key: &[u8]) -> io::Result<bool> {
+        self.lookup(key, &mut vec![0; self.value_length])
     }
 
     fn write(&self, key: &[u8], value: &[u8], flags: u32) -> io::Result<()> {
@@ -241,6 +276,11 @@ impl RawMap {
         assert_eq!(values.len(), entries * self.value_length);
         count(entries)
     }
+}
+
+/// Whether a write found no room, which a hash map and a trie say differently.
+pub fn is_full(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::E2BIG | libc::ENOSPC))
 }
 
 fn found(result: io::Result<()>) -> io::Result<bool> {

@@ -178,7 +178,8 @@ fn trouble(count: &Count) -> Option<Finding> {
         | Reason::FlowNotStored
         | Reason::Unencrypted
         | Reason::RewriteFailed => Level::Error,
-        counter if counter.is_failure() || counter == Reason::FlowTableFull => Level::Warning,
+        Reason::FlowTableFull | Reason::AffinityFull => Level::Warning,
+        counter if counter.is_failure() => Level::Warning,
         _ => return None,
     };
     let (name, meaning) = (count.name, reason.meaning());

@@ -15,7 +15,7 @@ use std::{io, thread};
 use anyhow::{Context, Result};
 use bytemuck::Pod;
 use serde::Serialize;
-use weir_abi::{Config, Counter, LAYOUT_VERSION, Reason, Runtime, names, state, tick};
+use weir_abi::{Config, Counter, LAYOUT_VERSION, Reason, Runtime, names, tick};
 
 pub use agent::{Agent, Gauges};
 pub use hooks::{Device, Hooks, Sockets};
@@ -194,7 +194,7 @@ fn map_use(maps: &Maps) -> io::Result<Vec<MapUse>> {
         for entry in map.entries() {
             entries += usize::from(counts(&entry?.1));
         }
-        let evicts = matches!(name, names::PENDING | names::AFFINITY | names::SOCKETS);
+        let evicts = matches!(name, names::PENDING | names::SOCKETS);
         Ok(MapUse {
             name,
             entries,
@@ -210,7 +210,8 @@ fn map_use(maps: &Maps) -> io::Result<Vec<MapUse>> {
         of(names::MEMBERS, &maps.members, |_| true)?,
         of(names::RANGES, &maps.ranges, |_| true)?,
         of(names::FLOWS, &maps.flows, |_| true)?,
-        of(names::PENDING, &maps.pending, |flow| flow.state != state::MOVED)?,
+        // The part of the flow table that a new flow may take.
+        of(names::PENDING, &maps.flows, |flow| !flow.is_confirmed())?,
         of(names::AFFINITY, &maps.affinity, |_| true)?,
         of(names::SOCKETS, &maps.sockets, |_| true)?,
     ])

@@ -12,23 +12,32 @@ use crate::{
     packet::ETHERNET_LENGTH,
 };
 
-/// A step may skip later steps, but never goes back.
+/// A step may skip later steps. Only an eviction leads back, twice at most.
 macro_rules! chain {
     ($name:ident, $side:expr, $network:expr) => {
         chain! {
             $name, $side, $network,
-            Parse => slow_path::parse,
-            Track => tracked::find,
-            Classify => untracked::classify,
-            Balance => open::balance,
-            Draft => open::draft,
-            TakePort => open::take_port,
-            Store => open::store,
-            Forward => slow_path::translate_and_send,
-            Conclude => slow_path::conclude,
+            [
+                slow_path::parse, tracked::find, untracked::classify, open::balance, open::draft,
+                open::take_port, open::store, open::evict, slow_path::translate_and_send,
+                slow_path::conclude
+            ],
+            Parse => parse,
+            Track => find,
+            Classify => classify,
+            Balance => balance,
+            Draft => draft,
+            TakePort => take_port, Store => store,
+            Evict => evict, TakePort => take_port, Store => store,
+            Evict => evict, TakePort => take_port, Store => store,
+            Forward => translate_and_send,
+            Conclude => conclude,
         }
     };
-    ($name:ident, $side:expr, $network:expr, $($step:ident => $module:ident::$function:ident,)*) => {
+    (
+        $name:ident, $side:expr, $network:expr,
+        [$($module:ident::$function:ident),*], $($step:ident => $call:ident,)*
+    ) => {
         #[inline(always)]
         pub fn $name(skb: Skb) -> i32 {
             #[unsafe(export_name = concat!(stringify!($name), "_fast_path"))]
@@ -55,7 +64,7 @@ macro_rules! chain {
                 return next;
             }
             $(if next == Step::$step as i32 {
-                next = $function(skb.raw());
+                next = $call(skb.raw());
             })*
             if next < Step::Parse as i32 { next } else { TC_ACT_UNSPEC }
         }

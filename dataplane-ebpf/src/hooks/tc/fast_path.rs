@@ -40,10 +40,12 @@ fn finish(skb: Skb, side: u8, network: usize, family: u8) -> Option<Step> {
     parse::plain(skb.bounds(), network, family, side, &mut packet)?;
     let digest = packet.key.digest();
     let presence = presence::of(digest);
-    if packet.end > skb.length() || presence.is_possible() && packet.flags & !tcp_flags::ACK != 0 {
+    if packet.end > skb.length()
+        || presence.is_possible() && packet.segment.flags & !tcp_flags::ACK != 0
+    {
         return None;
     }
-    let Some((flow, _)) = table::lookup(&packet.key, presence) else {
+    let Some(flow) = table::lookup(&packet.key, presence) else {
         return is_plainly_foreign(skb, &packet, side, digest, presence).then(|| {
             foreign::note(digest);
             Step::Pass
@@ -82,6 +84,7 @@ fn finish(skb: Skb, side: u8, network: usize, family: u8) -> Option<Step> {
         report::count(Reason::RewriteFailed);
         return Some(Step::Drop);
     }
+    state::track(flow, &packet);
     report::count_packet(traffic_slot, length);
     if direct || !at_ingress {
         skb.set_bypass(Bypass::Egress);

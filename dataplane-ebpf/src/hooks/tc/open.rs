@@ -4,7 +4,7 @@ use weir_abi::{Flow, Reason, device_role, flow_kind, protocol};
 
 use super::{scratch::Scratch, step::Step};
 use crate::{
-    conntrack::{SourcePort, create, ports, table},
+    conntrack::{SourcePort, create, evict, ports, table},
     context::Hook,
     forward::{
         plan::{self, Request},
@@ -15,13 +15,20 @@ use crate::{
     report,
 };
 
+/// As many as the chain has room for.
+const MOST_EVICTIONS: u8 = 2;
+
 #[inline(always)]
-pub fn draft(_: &Hook, scratch: &mut Scratch) -> Step {
+pub fn draft(hook: &Hook, scratch: &mut Scratch) -> Step {
     let Scratch { packet, connection, draft, new_flow, .. } = scratch;
     if let Err(reason) = source::check_encryption(packet, &connection.flow) {
         return scratch.fail(reason);
     }
     create::draft_reply(packet, &connection.flow, draft, new_flow.reply_ifindex);
+    new_flow.evictions = 0;
+    if packet.key.protocol == protocol::TCP {
+        draft.timestamp = hook.tcp_timestamp(packet);
+    }
     Step::TakePort
 }
 
@@ -29,9 +36,36 @@ pub fn draft(_: &Hook, scratch: &mut Scratch) -> Step {
 pub fn take_port(hook: &Hook, scratch: &mut Scratch) -> Step {
     match ports::allocate(hook, &mut scratch.draft, scratch.new_flow.port) {
         Ok(()) => Step::Store,
-        Err(_) if scratch.new_flow.port == SourcePort::Own => Step::Pass,
-        Err(reason) => scratch.fail(reason),
+        Err(reason) => not_stored(scratch, reason),
     }
+}
+
+#[inline(always)]
+pub fn evict(_: &Hook, scratch: &mut Scratch) -> Step {
+    scratch.new_flow.evictions += 1;
+    if evict::make_room(&mut scratch.draft) {
+        Step::TakePort
+    } else {
+        give_up(scratch, Reason::FlowNotStored)
+    }
+}
+
+#[inline(always)]
+fn not_stored(scratch: &mut Scratch, reason: Reason) -> Step {
+    if reason == Reason::FlowNotStored && scratch.new_flow.evictions < MOST_EVICTIONS {
+        Step::Evict
+    } else {
+        give_up(scratch, reason)
+    }
+}
+
+/// A flow that is not weir's can do without its null binding.
+#[inline(always)]
+fn give_up(scratch: &mut Scratch, reason: Reason) -> Step {
+    if scratch.connection.flow.kind == flow_kind::MASQUERADE {
+        create::forget_parent(&mut scratch.draft);
+    }
+    if scratch.new_flow.port == SourcePort::Own { Step::Pass } else { scratch.fail(reason) }
 }
 
 #[inline(always)]
@@ -39,8 +73,8 @@ pub fn store(_: &Hook, scratch: &mut Scratch) -> Step {
     let Scratch { packet, connection, draft, new_flow, .. } = scratch;
     let kind = connection.flow.kind;
     match create::store_request(packet, connection, draft) {
-        _ if new_flow.port == SourcePort::Own => return Step::Pass,
-        Err(reason) => return scratch.fail(reason),
+        Err(reason) => return not_stored(scratch, reason),
+        Ok(()) if new_flow.port == SourcePort::Own => return Step::Pass,
         Ok(()) if connection.opened => count_opened(scratch),
         Ok(()) if kind == flow_kind::FOREIGN => report::count(Reason::FlowRenumbered),
         Ok(()) => {}
@@ -62,7 +96,7 @@ pub fn balance(hook: &Hook, scratch: &mut Scratch) -> Step {
             count_opened(scratch);
             return Step::Forward;
         }
-        table::remove(&packet.key, &connection.flow);
+        table::retire(&packet.key, &connection.flow);
     }
 
     create::begin(packet, connection, flow_kind::SERVICE);
@@ -100,8 +134,6 @@ fn would_be_the_same(old: &Flow, selection: &Selection, masquerade: bool) -> boo
 
 #[inline(always)]
 fn count_opened(scratch: &mut Scratch) {
-    let Scratch { packet, connection, .. } = scratch;
-    connection.opened = true;
-    report::count_flow(connection.flow.traffic_slot);
-    report::log_new_flow(&packet.key, &connection.flow.to);
+    scratch.connection.opened = true;
+    report::count_flow(scratch.connection.flow.traffic_slot);
 }

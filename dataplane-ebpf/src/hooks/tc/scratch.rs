@@ -50,6 +50,8 @@ pub struct NewFlow {
     pub port: SourcePort,
     /// The device that the replies should go by, or zero.
     pub reply_ifindex: u32,
+    /// How many flows have been evicted for it. Another CPU may take the room first.
+    pub evictions: u8,
     /// Whether `Connection` holds a finished flow that still has this packet's key.
     pub follows_ended: bool,
     /// Whether the packet is addressed to what its socket was given, and not to the frontend.

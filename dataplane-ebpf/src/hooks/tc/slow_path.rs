@@ -1,15 +1,17 @@
 //! The slow path's first and last steps, for a packet of any shape.
 
-use weir_abi::{FlowKey, Frontend, Reason, side};
+use weir_abi::Reason;
 
 use super::{scratch::Scratch, step::Step};
 use crate::{
-    conntrack::presence,
     context::Hook,
     forward::{self, limits, reject},
-    lb, nat,
+    nat,
     packet::{self, Packet, shape},
-    parse::{self, fragment},
+    parse::{
+        self,
+        fragment::{self, Fate},
+    },
     report::{self, Decision},
 };
 
@@ -33,26 +35,18 @@ fn read_plain(hook: &Hook, family: u8, packet: &mut Packet) -> bool {
 
 #[inline(always)]
 fn read_general(hook: &Hook, family: u8, scratch: &mut Scratch) -> Step {
-    let Scratch { packet, layers, selection, .. } = scratch;
+    let Scratch { packet, layers, .. } = scratch;
     if !parse::general(hook, family, packet, layers) {
         return Step::Pass;
     }
     if !matches!(packet.shape, shape::FIRST_FRAGMENT | shape::LATER_FRAGMENT) {
         return Step::Track;
     }
-    let Some(early) = fragment::follow(hook, packet) else { return Step::Pass };
-    let replayed = hook.at_ingress()
-        && early != 0
-        && may_be_translated(&packet.key, &mut selection.frontend)
-        && fragment::replay(hook, packet, early);
-    if replayed { Step::Drop } else { Step::Track }
-}
-
-#[inline(never)]
-fn may_be_translated(key: &FlowKey, frontend: &mut Frontend) -> bool {
-    presence::admits(key)
-        || presence::admits(&FlowKey { side: side::EGRESS, ..*key })
-        || lb::frontend::find(key, frontend)
+    match fragment::follow(hook, packet, &layers.outer) {
+        Fate::Known => Step::Track,
+        Fate::Unknown => Step::Pass,
+        Fate::Held => Step::Drop,
+    }
 }
 
 #[inline(always)]
@@ -83,6 +77,9 @@ pub fn conclude(hook: &Hook, scratch: &mut Scratch) -> Step {
         trace(hook, scratch, outcome);
     }
     let Scratch { packet, connection, quote, .. } = scratch;
+    if connection.opened && !outcome.is_failure() {
+        report::log_new_flow(&packet.key, &connection.flow.to);
+    }
     let sent = if outcome.is_failure() {
         reject::send(hook, packet, outcome, connection.flow.next_hop.mtu, quote)
     } else {

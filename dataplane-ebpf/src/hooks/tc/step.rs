@@ -24,6 +24,8 @@ pub enum Step {
     TakePort,
     /// Store the request entry.
     Store,
+    /// The table is full: evict a flow, and try again.
+    Evict,
     /// Translate and send it, as the flow in the scratch says.
     Forward,
     /// Count the outcome in the scratch.

@@ -1,12 +1,15 @@
 //! The packets that a known flow cannot just forward: those that change its state, and about one a
 //! second, which checks that its backend and next hop still hold.
 
-use weir_abi::{Flow, FlowKey, Forwarding, Frontend, Reason, flow_kind, protocol, side};
+use weir_abi::{
+    Flow, FlowKey, Forwarding, Frontend, Reason, flow_kind, protocol, side, state as states,
+    tcp::Event,
+};
 
 use super::{scratch::Scratch, step::Step};
 use crate::{
     clock,
-    conntrack::{demote, socket, state, table, update},
+    conntrack::{demote, ports, socket, state, table, update},
     context::Hook,
     forward::{plan, source},
     lb,
@@ -37,6 +40,7 @@ pub fn find(hook: &Hook, scratch: &mut Scratch) -> Step {
         entry.handshake = hook.skb.ifindex();
     }
     if connection.is_settled(packet) {
+        state::track(entry, packet);
         Step::Forward
     } else {
         check_and_update(hook, scratch, entry)
@@ -71,17 +75,21 @@ fn check_and_update(hook: &Hook, scratch: &mut Scratch, entry: &mut Flow) -> Ste
     let mut peer = None;
     if packet.has_transport_header() {
         peer = table::find_peer(&packet.key, &connection.flow);
+        if peer.is_none() && connection.flow.state == states::CLOSED && !packet.opens() {
+            // It only holds a port. The client's ports are another connection's by now.
+            return scratch.fail(Reason::UnknownFlow);
+        }
         let ended = match &peer {
             Some(peer) => packet.opens() && update::has_ended(packet, connection, peer),
-            // A flood evicted the other direction. A confirmed flow's is being replaced.
-            None => !connection.confirmed || packet.opens(),
+            // The other direction was evicted. A confirmed flow's is being replaced.
+            None => !connection.flow.is_confirmed() || packet.opens(),
         };
         if ended && peer.is_some() && update::is_reusable(packet, &connection.flow) {
             scratch.new_flow.follows_ended = true;
             return Step::Classify;
         }
         if ended || !fresh && must_move(hook, packet, &connection.flow, &mut selection.frontend) {
-            table::remove(&packet.key, &connection.flow);
+            table::retire(&packet.key, &connection.flow);
             return Step::Classify;
         }
     }
@@ -90,7 +98,7 @@ fn check_and_update(hook: &Hook, scratch: &mut Scratch, entry: &mut Flow) -> Ste
         if plan::is_outdated(packet, &connection.flow)
             && let Some(peer) = &peer
         {
-            if connection.confirmed && hook.at_ingress() {
+            if connection.flow.state != states::OPENING && hook.at_ingress() {
                 if demote::to_stack(&packet.key, &connection.flow, peer, draft) {
                     let demoted = connection.look_up_again(packet).is_some();
                     return if demoted { Step::Forward } else { Step::Classify };
@@ -110,10 +118,17 @@ fn check_and_update(hook: &Hook, scratch: &mut Scratch, entry: &mut Flow) -> Ste
             update::refresh(entry, connection, generation);
         }
     }
-    if let Some(peer) = peer {
-        update::advance(packet, connection, entry, peer, fresh);
+    match peer.map(|peer| update::advance(hook, packet, connection, entry, peer)) {
+        Some(Event::Challenged) if ports::is_borrowed(&packet.key, &connection.flow) => {
+            // The client would answer with an RST, which would end the other connection.
+            table::remove(&packet.key, &connection.flow);
+            scratch.fail(Reason::PortInUse)
+        }
+        Some(Event::Leftover) if connection.flow.kind != flow_kind::FOREIGN => {
+            scratch.fail(Reason::UnknownFlow)
+        }
+        _ => Step::Forward,
     }
-    Step::Forward
 }
 
 /// Whether this is a UDP flow that has lost its frontend, backend or source address.

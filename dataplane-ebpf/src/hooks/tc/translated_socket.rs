@@ -31,7 +31,7 @@ pub fn check(hook: &Hook, scratch: &mut Scratch, last: &mut Translation) -> Need
     // Read first: a bump from here on is for the next packet to see.
     let generation = RUNTIME.only().generation;
     if core::mem::take(&mut new_flow.follows_ended) {
-        table::remove(key, &connection.flow);
+        table::retire(key, &connection.flow);
     }
     let here = hook.skb.ifindex();
     let may_have_left = key.protocol == protocol::UDP;

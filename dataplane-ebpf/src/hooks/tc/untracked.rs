@@ -12,7 +12,7 @@ use super::{
 use crate::{
     conntrack::{SourcePort, create, foreign, null_binding, presence, socket, table},
     context::Hook,
-    forward::{plan, source},
+    forward::{limits, plan, source},
     lb,
     maps::{self, CONFIG, Only, RUNTIME},
     packet::{self, shape},
@@ -62,12 +62,16 @@ pub fn classify(hook: &Hook, scratch: &mut Scratch) -> Step {
         None => serving && is_for_frontend(hook, scratch),
     };
     if needs_backend {
-        return if opens { Step::Balance } else { stray(scratch) };
+        return match opens {
+            true => Step::Balance,
+            false if is_lost(hook, scratch) => stray(scratch),
+            false => Step::Pass,
+        };
     }
 
     let Scratch { packet, connection, new_flow, .. } = scratch;
     if new_flow.follows_ended {
-        table::remove(&packet.key, &connection.flow);
+        table::retire(&packet.key, &connection.flow);
     }
     if opens
         && serving
@@ -122,6 +126,21 @@ fn is_reply_in_transit(key: &FlowKey) -> bool {
 #[inline(never)]
 fn parent_of<'run>(key: &FlowKey) -> Option<&'run mut Flow> {
     table::find(&key.reversed(side::EGRESS)).filter(|parent| parent.reply != 0)
+}
+
+/// Whether a packet of no flow, which is addressed to a frontend, has nowhere to go. Otherwise its
+/// connection may be older than the frontend, and end elsewhere.
+#[inline(always)]
+fn is_lost(hook: &Hook, scratch: &mut Scratch) -> bool {
+    let Scratch { packet, connection, selection, route, .. } = scratch;
+    if hook.at_ingress() || packet.key.protocol == protocol::UDP {
+        return true;
+    }
+    create::begin(packet, connection, flow_kind::SERVICE);
+    hook.skb.socket().is_none_or(|own| own.bound_port() != packet.key.source_port)
+        && (selection.frontend.kind == frontend_kind::CLUSTER_IP
+            || limits::is_about_to_expire(hook, packet)
+            || route.leads_back(hook, packet, &mut connection.flow))
 }
 
 #[inline(always)]
