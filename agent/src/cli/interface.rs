@@ -57,7 +57,13 @@ fn status() {
     let reason = Reason { needs: StackUse::Netfilter, family: Some(Family::V4), text };
     let verdict = Verdict { reasons: vec![reason], ..Verdict::default() };
     let stack = Stack::new([StackUse::Netfilter, StackUse::Optional], &verdict);
-    pin_document("status", &status::Report { status, stack });
+    let offload = status::Offload {
+        mode: "auto".into(),
+        active: true,
+        held_back_by: Vec::new(),
+        shared_devices: vec!["veth1".into()],
+    };
+    pin_document("status", &status::Report { status, stack, offload });
 }
 
 fn listing(in_detail: bool) -> Listing {

@@ -44,7 +44,7 @@ impl Render for Report {
     const KIND: &'static str = "Status";
 
     fn render(&self, screen: &mut Screen) {
-        let Self { status, stack } = self;
+        let Self { status, stack, offload } = self;
         summary(status, screen);
         let forced = if status.settings.forward == "stack" {
             "; --forward=stack takes it in any case"
@@ -52,6 +52,8 @@ impl Render for Report {
             ""
         };
         screen.line(format!("Stack:      {}{forced}", stack.summary()));
+        let state = if offload.active { "on" } else { "off" };
+        screen.line(format!("Offload:    {state} (--offload={})", offload.mode));
         if let Some(hooks) = &status.hooks {
             screen.blank();
             devices(hooks, screen);

@@ -8,7 +8,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use super::options::{Effect, Options, SPECS, Spec};
 use super::value::Kind;
-use super::{Forward, ProbeAddress, Settings, SocketMode};
+use super::{Additions, Forward, ProbeAddress, Settings, SocketMode};
 
 const OWN: &str = "weir's own options";
 const SHARED: &str = "kube-proxy's options";
@@ -92,6 +92,8 @@ pub(super) struct OwnFlags {
     /// How outside traffic reaches a backend on another node
     #[arg(long, value_name = "HOW", value_enum, default_value_t)]
     pub forward: Forward,
+    #[command(flatten)]
+    pub additions: Additions,
     /// Whose connections are translated in the socket rather than per packet
     #[arg(long, value_name = "WHOSE", value_enum, default_value_t)]
     pub socket_lb: SocketMode,
@@ -130,6 +132,10 @@ impl Settings {
 }
 
 impl Flags {
+    pub(crate) fn additions(&self) -> Additions {
+        self.own.additions.clone()
+    }
+
     pub(super) fn command() -> Command {
         <Self as clap::Args>::augment_args(Command::new("weir").no_binary_name(true))
     }

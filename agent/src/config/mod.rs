@@ -3,6 +3,7 @@
 //! Flags and file both fill in [`options::Options`], which is then checked and becomes
 //! [`Settings`].
 
+mod additions;
 pub mod duration;
 mod file;
 mod flags;
@@ -15,6 +16,7 @@ mod tests;
 mod value;
 mod watch;
 
+pub(crate) use additions::{Additions, Offload};
 pub use flags::{Flags, NodeFlags, PinFlags};
 pub use resolve::Loaded;
 pub use settings::*;

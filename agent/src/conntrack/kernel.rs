@@ -3,18 +3,24 @@
 use std::net::IpAddr;
 use std::{fs, io};
 
-use netlink_bindings::conntrack::{IterableConntrackAttrs, IterableTupleAttrs, Nfgenmsg, Request};
+use netlink_bindings::conntrack::{
+    IterableConntrackAttrs, IterableTupleAttrs, NfCtTcpFlagsMask, Nfgenmsg, PushConntrackAttrs,
+    Request,
+};
 use weir_abi::{FlowKey, family, protocol, state};
 
-use crate::netlink::Raw;
 use crate::netlink::netfilter::{self, Family};
+use crate::netlink::{Raw, Socket};
 
 // From <linux/netfilter/nfnetlink_conntrack.h>.
 const SUBSYSTEM: u8 = 1;
+const UPDATE: u8 = 0;
 const DELETE: u8 = 2;
 const GET_STATISTICS: u8 = 5;
+const TUPLE: u16 = 1;
+const PROTOCOL_INFO: u16 = 4;
 /// An entry's original tuple, ID and zone.
-const IDENTITY: [u16; 3] = [1, 12, 18];
+const IDENTITY: [u16; 3] = [TUPLE, 12, 18];
 const FILTER_BY_PROTOCOL: u32 = 1 << 3;
 const SEEN_REPLY: u32 = 1 << 1;
 const ASSURED: u32 = 1 << 2;
@@ -104,11 +110,43 @@ pub fn load() -> io::Result<()> {
     netfilter::open()?.execute(&netfilter::request(SUBSYSTEM, GET_STATISTICS, Family::V4))
 }
 
+/// Asking over netlink would load conntrack's modules on a node that does without them.
+pub(super) fn is_in_use() -> bool {
+    let count = fs::read_to_string("/proc/sys/net/netfilter/nf_conntrack_count");
+    count.is_ok_and(|count| count.trim() != "0")
+}
+
+/// Has conntrack accept this connection's segments outside the window that it knows, and an RST
+/// whatever acknowledgement it saw last. An entry that it makes later, in mid-stream, is so already.
+pub(super) fn be_liberal(socket: &mut Socket, tuple: &FlowKey) -> io::Result<()> {
+    // From <linux/netfilter/nf_conntrack_tcp.h>.
+    const BE_LIBERAL: u8 = 0x08;
+    const MAXACK_SET: u8 = 0x20;
+    let flags = || NfCtTcpFlagsMask { flags: BE_LIBERAL, mask: BE_LIBERAL | MAXACK_SET };
+    let ends = [tuple.source, tuple.destination].map(|address| address.to_ip(tuple.family));
+    let mut attributes = Vec::new();
+    let ip = PushConntrackAttrs::new(&mut attributes).nested_tuple_orig().nested_tuple_ip();
+    let ip = match ends {
+        [IpAddr::V4(from), IpAddr::V4(to)] => ip.push_ip_v4_src(from).push_ip_v4_dst(to),
+        [IpAddr::V6(from), IpAddr::V6(to)] => ip.push_ip_v6_src(from).push_ip_v6_dst(to),
+        _ => return Err(io::ErrorKind::InvalidInput.into()),
+    };
+    (ip.end_nested().nested_tuple_proto().push_proto_num(tuple.protocol))
+        .push_proto_src_port(tuple.source_port)
+        .push_proto_dst_port(tuple.destination_port);
+    (PushConntrackAttrs::new(&mut attributes).nested_protoinfo().nested_protoinfo_tcp())
+        .push_tcp_flags_original(flags())
+        .push_tcp_flags_reply(flags());
+    let request = netfilter::request(SUBSYSTEM, UPDATE, Family::of(ends[0]));
+    match socket.execute(&request.copy(&attributes, &[TUPLE, PROTOCOL_INFO])) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    }
+}
+
 /// Shows `visit` the flows of one protocol, or of all three.
 pub fn each_flow(protocol: Option<u8>, mut visit: impl FnMut(&Tracked)) -> io::Result<()> {
-    // Asking would load conntrack's modules on a node that does without them.
-    let count = fs::read_to_string("/proc/sys/net/netfilter/nf_conntrack_count");
-    if !count.is_ok_and(|count| count.trim() != "0") {
+    if !is_in_use() {
         return Ok(());
     }
     for family in Family::ALL {

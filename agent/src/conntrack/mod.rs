@@ -5,10 +5,12 @@ mod gc;
 mod growth;
 pub mod kernel;
 mod pass;
+mod permits;
 mod reach;
 mod schedule;
 mod sockets;
 
 pub use gc::GarbageCollector;
 pub use pass::{GcStats, collect_garbage};
+pub(crate) use permits::Permits;
 pub use sockets::StaleSockets;

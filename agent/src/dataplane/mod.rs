@@ -177,6 +177,11 @@ impl Dataplane {
         Map::of(self.lasting[names::EVICTABLE].clone())
     }
 
+    /// Any map of these programs, be it pinned or not.
+    pub(crate) fn map(&self, name: &str) -> &RawMap {
+        &self.programs.maps[name]
+    }
+
     pub fn runtime(&self) -> &RuntimeWords {
         &self.runtime
     }

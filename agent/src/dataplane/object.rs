@@ -143,7 +143,7 @@ impl Object {
         let license = std::mem::take(&mut self.parsed.license);
         drop(self.parsed);
         release_freed_memory();
-        Ok(Programs::new(programs, license, self.btf, maps.into_values().collect()))
+        Ok(Programs::new(programs, license, self.btf, maps))
     }
 }
 

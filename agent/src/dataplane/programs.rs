@@ -53,7 +53,7 @@ pub struct Programs {
     license: CString,
     btf: Arc<OwnedFd>,
     /// The waiting programs name their maps by these descriptors.
-    _maps: Vec<RawMap>,
+    pub(super) maps: BTreeMap<String, RawMap>,
 }
 
 impl Programs {
@@ -61,7 +61,7 @@ impl Programs {
         code: BTreeMap<String, Code>,
         license: CString,
         btf: Arc<OwnedFd>,
-        maps: Vec<RawMap>,
+        maps: BTreeMap<String, RawMap>,
     ) -> Self {
         let (mut slots, mut forms) = (BTreeMap::new(), BTreeMap::new());
         for (name, code) in code {
@@ -72,7 +72,7 @@ impl Programs {
             }
             slots.insert(name, waiting());
         }
-        Self { slots, forms, license, btf, _maps: maps }
+        Self { slots, forms, license, btf, maps }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

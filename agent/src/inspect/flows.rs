@@ -26,6 +26,7 @@ pub struct Flow {
     pub source: SocketAddr,
     pub backend: SocketAddr,
     pub state: State,
+    /// How it was planned; a flow through the stack may be offloaded since.
     pub path: &'static str,
     /// Whether it has got past its handshake. No flood can evict an open flow that has.
     pub confirmed: bool,

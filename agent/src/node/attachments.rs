@@ -38,6 +38,8 @@ pub struct Attachments<'a> {
     new_links: BTreeMap<u32, Grace>,
     /// The devices whose qdiscs or filters have changed since they were last hooked.
     tc_changes: BTreeSet<u32>,
+    /// Whether each bridge or switch of a pod link does more with a frame than to pass it on.
+    busy_masters: BTreeMap<u32, bool>,
     repairs: u64,
 }
 
@@ -64,14 +66,17 @@ impl<'a> Attachments<'a> {
             devices: BTreeMap::new(),
             new_links: BTreeMap::new(),
             tc_changes: BTreeSet::new(),
+            busy_masters: BTreeMap::new(),
             repairs: 0,
         }
     }
 
     pub fn note_tc_changes(&mut self, devices: BTreeSet<u32>) {
-        let is_hooked =
-            |index: &u32| self.devices.get(index).is_some_and(|it| !it.wanted.is_empty());
-        self.tc_changes.extend(devices.into_iter().filter(is_hooked));
+        let matters = |index: &u32| {
+            self.devices.get(index).is_some_and(|it| !it.wanted.is_empty())
+                || self.busy_masters.contains_key(index)
+        };
+        self.tc_changes.extend(devices.into_iter().filter(matters));
     }
 
     /// Whether [`Self::hook_devices`] has work even if no device has changed.
@@ -104,6 +109,24 @@ impl<'a> Attachments<'a> {
     /// `None` for a device that has not been looked at.
     pub fn shares_ingress(&self, index: u32) -> Option<bool> {
         self.devices.get(&index).map(|hooked| hooked.shares_ingress)
+    }
+
+    /// `None` for a device that has not been looked at as a pod link's master.
+    pub fn is_busy(&self, index: u32) -> Option<bool> {
+        self.busy_masters.get(&index).copied()
+    }
+
+    fn look_at_masters<'l>(
+        &mut self,
+        masters: impl Iterator<Item = &'l Link>,
+        may_have_changed: impl Fn(u32) -> bool,
+    ) {
+        let known = std::mem::take(&mut self.busy_masters);
+        for Link { index, kind, .. } in masters {
+            let known = known.get(index).copied().filter(|_| !may_have_changed(*index));
+            let look = || kind != "bridge" || self.attacher.is_busy(*index).unwrap_or(true);
+            self.busy_masters.entry(*index).or_insert_with(|| known.unwrap_or_else(look));
+        }
     }
 
     pub fn hook_devices(
@@ -144,6 +167,10 @@ impl<'a> Attachments<'a> {
                 self.hook_device(link, class, wanted, site)?;
             }
         }
+
+        let pod_links = host.links().filter(|link| classes[&link.index].role == Role::PodLink);
+        let masters = pod_links.filter_map(|link| host.master_of(link));
+        self.look_at_masters(masters, |index| audit || announced.contains(&index));
 
         let mut known: Vec<_> = self.devices.keys().copied().map(Target::Device).collect();
         if audit {

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::io;
 
 use anyhow::{Context, Result};
-use weir_abi::{Address, Config, Device, LocalAddress, Prefix, RangeKey, StackUse};
+use weir_abi::{Address, Config, Device, LocalAddress, Prefix, RangeKey};
 
 use super::attachments::Attachments;
 use super::facts::Facts;
 use super::map_cache::MapCache;
 use super::prefixes::{self, Prefixes};
 use crate::dataplane::Dataplane;
-use crate::host::{Class, Snapshot, default_snat_ports, ephemeral_ports, netns_cookie};
+use crate::host::plain::Verdict;
+use crate::host::{Class, Role, Snapshot, default_snat_ports, ephemeral_ports, netns_cookie};
+use crate::node_config::offload;
 
 /// Each write returns whether it changed anything.
 pub struct NodeMaps {
@@ -47,7 +49,7 @@ impl NodeMaps {
         &mut self,
         host: &Snapshot,
         facts: &Facts<'_>,
-        grades: [StackUse; 2],
+        verdict: &Verdict,
         given: &Config,
     ) -> Result<bool> {
         let mut config = Config { host_netns: self.netns_cookie, ..*given };
@@ -60,9 +62,10 @@ impl NodeMaps {
                 prefixes::local(host).any(|it| it.addr().is_ipv4() == ipv4),
             );
         }
-        for (family, grade) in config.families.iter_mut().zip(grades) {
+        for (family, grade) in config.families.iter_mut().zip(verdict.grades()) {
             family.set_stack_use(grade);
         }
+        config.set_offloads(offload::obstacles(&config, verdict).is_empty());
         if config.snat_port_count == 0 {
             config.snat_first_port = *self.snat_ports.start();
             config.snat_port_count = self.snat_ports.end() - self.snat_ports.start() + 1;
@@ -115,6 +118,11 @@ impl NodeMaps {
             let shares = attachments.shares_ingress(link.index);
             device
                 .set_shares_ingress(shares.or(inherited.map(Device::shares_ingress)) == Some(true));
+            let master = host.master_of(link).filter(|_| class.role == Role::PodLink);
+            device.set_has_busy_master(master.is_some_and(|master| {
+                let busy = attachments.is_busy(master.index);
+                busy.or(inherited.map(Device::has_busy_master)) == Some(true)
+            }));
             changed |= self.devices.put(link.index, device).context("cannot write weir_devices")?;
         }
         Ok(changed)

@@ -197,7 +197,7 @@ impl<'a> Reconciler<'a> {
             networks,
             &verdict.selectors,
         ))?;
-        changed |= self.maps.write_config(host, &facts, grades, &self.settings.config)?;
+        changed |= self.maps.write_config(host, &facts, &verdict, &self.settings.config)?;
         changed |= self.maps.write_addresses(&local)?;
         changed |= self.maps.write_devices(host, &facts, &classes, &self.attachments)?;
         if changed {

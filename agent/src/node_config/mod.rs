@@ -2,6 +2,7 @@
 //! `weir explain` reasons from it.
 
 mod facts;
+pub(crate) mod offload;
 mod policy;
 mod settings;
 mod socket_lb;

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 use weir_abi::Config;
 
+use super::offload;
+use crate::config::Additions;
 use crate::host::DevicePolicy;
 
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
@@ -20,4 +22,11 @@ pub struct NodeSettings {
     /// Written with what the node tells filled in: its namespace, addresses and default routes,
     /// and the source ports if none are given.
     pub config: Config,
+}
+
+impl NodeSettings {
+    pub(crate) fn with(mut self, additions: &Additions) -> Self {
+        offload::record(&mut self.config, additions.offload);
+        self
+    }
 }

@@ -14,8 +14,8 @@ use super::node::Node;
 use super::notices::Notices;
 use super::remembered::Remembered;
 use super::telemetry::Telemetry;
-use crate::config::Settings;
-use crate::conntrack::GarbageCollector;
+use crate::config::{Additions, Settings};
+use crate::conntrack::{GarbageCollector, Permits};
 use crate::dataplane::{self, Dataplane, KernelServiceMaps};
 use crate::http::Servers;
 use crate::metrics::Metrics;
@@ -45,6 +45,7 @@ pub(super) struct Agent {
     node: Node,
     dataplane: Arc<Dataplane>,
     gc: GarbageCollector,
+    _permits: Permits,
     /// `None` until the first sync.
     stale_flows: Option<StaleFlows>,
     http: Servers,
@@ -56,6 +57,7 @@ impl Agent {
     /// Takes over from the last agent, if there was one, without waiting for the cluster.
     pub fn adopt(
         settings: Settings,
+        additions: Additions,
         cluster: Cluster,
         dataplane: Arc<Dataplane>,
         remembered: Option<Remembered>,
@@ -63,7 +65,8 @@ impl Agent {
         metrics: Arc<Metrics>,
     ) -> anyhow::Result<Self> {
         let (slots, audit_period) = (settings.service_metrics, settings.sync_period);
-        let node = Node::adopt(settings, dataplane.clone(), remembered.as_ref(), http.clone())?;
+        let node =
+            Node::adopt(settings, additions, dataplane.clone(), remembered.as_ref(), http.clone())?;
         let planner = Planner::adopt(dataplane.service_maps(), slots, audit_period, Instant::now())
             .context(UNREADABLE)?;
 
@@ -77,6 +80,7 @@ impl Agent {
                 .map(|(id, _)| id)
                 .collect(),
             gc: GarbageCollector::start(dataplane.clone())?,
+            _permits: Permits::start(&dataplane)?,
             stale_flows: None,
             notices: Notices::new(cluster.recorder.clone()),
             telemetry: Telemetry::new(metrics, dataplane.clone()),

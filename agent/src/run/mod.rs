@@ -18,13 +18,17 @@ pub use crate::compat::run::*;
 use self::agent::Agent;
 use self::cluster::Cluster;
 use self::opening::{Opening, Stage};
-use crate::config::Settings;
+use crate::config::{Additions, Settings};
 use crate::dataplane::{PinDir, explain_lack_of_memory};
 use crate::http::Servers;
 use crate::metrics::{Metrics, Reading};
 
 /// Serves until SIGTERM or SIGINT. However it ends, the programs go on serving what they have.
 pub fn run(settings: Settings) -> anyhow::Result<()> {
+    run_with(settings, Additions::default())
+}
+
+pub(crate) fn run_with(settings: Settings, additions: Additions) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -33,7 +37,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         tokio::select! {
-            outcome = Box::pin(serve(settings)) => return outcome,
+            outcome = Box::pin(serve(settings, additions)) => return outcome,
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
@@ -45,7 +49,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
     outcome.map_err(explain_lack_of_memory)
 }
 
-async fn serve(settings: Settings) -> anyhow::Result<()> {
+async fn serve(settings: Settings, additions: Additions) -> anyhow::Result<()> {
     let pins = PinDir::prepare(&settings.pin_dir)?;
     let metrics = Metrics::new();
     let http = Servers::start(&settings, metrics.clone())?;
@@ -72,9 +76,17 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
             http.set_ready();
         }
     };
-    Agent::adopt(settings, cluster, dataplane, remembered, http.clone(), metrics.clone())?
-        .serve()
-        .await?;
+    Agent::adopt(
+        settings,
+        additions,
+        cluster,
+        dataplane,
+        remembered,
+        http.clone(),
+        metrics.clone(),
+    )?
+    .serve()
+    .await?;
 
     http.set_retired();
     // The reader holds the dataplane, and with it the lock that `weir cleanup` waits for.

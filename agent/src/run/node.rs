@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use super::remembered::Remembered;
-use crate::config::{DetectLocal, Settings};
+use crate::config::{Additions, DetectLocal, Settings};
 use crate::dataplane::Dataplane;
 use crate::http::Servers;
 use crate::model::{Model, Resource};
@@ -25,6 +25,7 @@ struct Hooked {
 
 pub(super) struct Node {
     settings: Settings,
+    additions: Additions,
     dataplane: Arc<Dataplane>,
     http: Servers,
     facts: NodeFacts,
@@ -44,12 +45,14 @@ impl Node {
     /// Over maps that were once in sync, it serves at once with what the last agent knew.
     pub fn adopt(
         settings: Settings,
+        additions: Additions,
         dataplane: Arc<Dataplane>,
         remembered: Option<&Remembered>,
         http: Servers,
     ) -> anyhow::Result<Self> {
         let mut node = Self {
             settings,
+            additions,
             dataplane,
             http,
             facts: remembered.map(|it| it.facts.clone()).unwrap_or_default(),
@@ -100,7 +103,9 @@ impl Node {
             info!(addresses = ?facts.addresses, pod_networks = ?facts.pod_networks, "following the Node");
             self.facts = facts;
             if let Some(hooked) = &self.hooked {
-                hooked.reconciler.update(self.facts.host_settings(&self.settings))?;
+                hooked
+                    .reconciler
+                    .update(self.facts.host_settings(&self.settings).with(&self.additions))?;
             }
         }
         self.publish();
@@ -127,7 +132,7 @@ impl Node {
         let hooked = if let Some(hooked) = self.hooked.take() {
             hooked
         } else {
-            let settings = self.facts.host_settings(&self.settings);
+            let settings = self.facts.host_settings(&self.settings).with(&self.additions);
             let reconciler = ReconcilerThread::start(self.dataplane.clone(), settings)?;
             Hooked { status: reconciler.watch(), reconciler }
         };

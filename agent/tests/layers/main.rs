@@ -43,9 +43,9 @@ const PROGRAMS: &Layers = &[
     ("context", "maps packet sys"),
     ("parse", "context maps packet report sys"),
     ("conntrack", "context maps packet report sys"),
-    ("lb", "context maps packet sys"),
+    ("lb", "context maps packet report sys"),
     ("nat", "context packet sys"),
-    ("forward", "context maps packet report sys"),
+    ("forward", "clock context maps packet report sys"),
     ("hooks", "clock conntrack context forward lb maps nat packet parse report sys"),
 ];
 

@@ -53,6 +53,13 @@ pub const fn of_reverse(digest: u64) -> u64 {
     digest ^ 0b10
 }
 
+/// The digest of the same packet on the other side.
+#[doc(hidden)]
+#[inline]
+pub const fn of_other_side(digest: u64) -> u64 {
+    digest ^ 0b01
+}
+
 /// A digest's place in a table of 2 to the power of `bits` slots.
 #[inline]
 #[expect(clippy::cast_possible_truncation, reason = "a table's index fits")]

@@ -126,6 +126,8 @@ pub mod reach {
     pub const XDP: u8 = 2;
     /// The device has no link addresses, and may need the route itself.
     pub const TUNNEL: u8 = 3;
+    /// For a flow through the stack: this is where the stack sends it, so it is offloaded.
+    pub const LEARNED: u8 = 4;
 }
 
 #[repr(C, align(8))]
@@ -146,7 +148,7 @@ impl NextHop {
     /// Whether it may be used only for as long as route lookups can be trusted.
     #[inline]
     pub const fn needs_plain_routing(&self) -> bool {
-        self.reserved[0] != 0
+        self.reserved[0] & 1 != 0
     }
 
     #[inline]
@@ -154,7 +156,8 @@ impl NextHop {
         self.reserved[0] = 1;
     }
 
-    /// The last two bytes of the link address that the flow's frames arrive for.
+    /// The last two bytes of the link address that the flow's frames arrive for; once it is
+    /// learned, of the index of the device that they arrive on.
     #[inline]
     pub const fn arrival_suffix(&self) -> u16 {
         u16::from_ne_bytes([self.reserved[1], self.reserved[2]])

@@ -20,6 +20,8 @@ mod forwarding;
 pub mod names;
 mod node;
 #[doc(hidden)]
+pub mod offload;
+#[doc(hidden)]
 pub mod policy;
 mod prefix;
 mod presence;

@@ -65,6 +65,25 @@ impl Config {
         self.reserved[0] = spills as u8;
     }
 
+    /// Whether established flows may skip the stack now.
+    #[inline]
+    pub const fn offloads(&self) -> bool {
+        self.reserved[1] != 0
+    }
+
+    pub const fn set_offloads(&mut self, offloads: bool) {
+        self.reserved[1] = offloads as u8;
+    }
+
+    /// `--offload`, which only user space reads.
+    pub const fn offload_mode(&self) -> u8 {
+        self.reserved[2]
+    }
+
+    pub const fn set_offload_mode(&mut self, mode: u8) {
+        self.reserved[2] = mode;
+    }
+
     #[inline]
     pub const fn is_snat_port(&self, port: u16) -> bool {
         port.wrapping_sub(self.snat_first_port) < self.snat_port_count
@@ -228,6 +247,16 @@ impl Device {
 
     pub const fn set_shares_ingress(&mut self, shares: bool) {
         self.reserved[2] = shares as u8;
+    }
+
+    /// Whether it is a port of a switch, or of a bridge with a program, filter or qdisc of its own.
+    #[inline]
+    pub const fn has_busy_master(&self) -> bool {
+        self.reserved[3] != 0
+    }
+
+    pub const fn set_has_busy_master(&mut self, has: bool) {
+        self.reserved[3] = has as u8;
     }
 }
 

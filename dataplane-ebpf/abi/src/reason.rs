@@ -35,6 +35,7 @@ reasons! {
     Redirected = 1, "redirected", "Translated and sent on at tc.";
     Xdp = 2, "xdp", "Translated and sent on by XDP.";
     Socket = 3, "socket", "A connection or datagram was translated in its socket.";
+    Offloaded = 4, "offloaded", "Translated at tc, and sent where the stack had sent the last.";
 
     FlowOpened = 8, "flow_opened", "A new flow was given a backend.";
     FlowMoved = 9, "flow_moved", "A UDP flow lost its backend, frontend or source address.";

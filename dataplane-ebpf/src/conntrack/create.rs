@@ -36,6 +36,7 @@ pub fn reuse(packet: &Packet, connection: &Connection) -> bool {
     request.set_numbers(0, 0);
     reply.set_numbers(0, packet.segment.sequence);
     for entry in [reply, request] {
+        entry.next_hop.start_afresh();
         (entry.state, entry.finished) = (state::OPENING, 0);
         (entry.seen, entry.created) = (connection.now, connection.now);
     }

@@ -47,6 +47,14 @@ impl Connection {
             && state::is_checked(&self.flow, RUNTIME.only().generation, self.now)
     }
 
+    /// A steady packet takes the slow path only when its flow is checked.
+    #[inline(always)]
+    pub fn is_due_for_probe(&self, packet: &Packet) -> bool {
+        self.flow.may_be_offloaded()
+            && self.flow.next_hop.is_worth_a_probe()
+            && state::is_steady(&self.flow, packet)
+    }
+
     #[inline(always)]
     fn copy_entry<'run>(&mut self, packet: &Packet) -> Option<&'run mut Flow> {
         let entry = table::lookup(&packet.key, presence::of(self.digest))?;

@@ -1,16 +1,17 @@
 //! What a flow's state asks of a packet. TCP's and SCTP's transitions are in `weir_abi::tcp`.
 
-use weir_abi::{Flow, Forwarding, protocol, reach, state, tick};
+use weir_abi::{Flow, Forwarding, offload, protocol, reach, state, tick};
 
 use crate::packet::{Packet, tcp_flags};
 
 /// A one-way reply that lasts this long is a stream, not the answer to a query.
 const UDP_STREAM: u32 = 2 * tick::SECOND;
 
-/// Whether the entry was checked against the current routes and backends within the last second.
+/// Whether the entry was checked against the current routes and backends lately.
 #[inline(always)]
 pub fn is_fresh(flow: &Flow, generation: u32, now: u32) -> bool {
-    flow.generation == generation && tick::since(flow.seen, now) < tick::SECOND
+    let lifetime = if flow.next_hop.is_learned() { offload::LIFETIME } else { tick::SECOND };
+    flow.generation == generation && tick::since(flow.seen, now) < lifetime
 }
 
 /// The same, and if the flow is direct, its neighbour had answered by then.

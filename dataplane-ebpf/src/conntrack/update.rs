@@ -38,7 +38,10 @@ pub fn is_reusable(packet: &Packet, flow: &Flow) -> bool {
 /// Records that the flow's next hop and backend were checked in `generation`.
 #[inline(always)]
 pub fn refresh(entry: &mut Flow, connection: &Connection, generation: u32) {
-    entry.next_hop = connection.flow.next_hop;
+    let mut hop = connection.flow.next_hop;
+    // Only a probe prolongs an offload.
+    hop.unlearn();
+    entry.next_hop = hop;
     // The fast paths take a fresh entry's next hop on trust, so that is written first.
     sys::barrier();
     (entry.seen, entry.generation) = (connection.now, generation);

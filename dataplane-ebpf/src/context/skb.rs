@@ -42,6 +42,9 @@ pub enum Bypass {
     Ingress = 0x5f00,
 }
 
+/// In the same place: the packet is to show what the stack does with its flow.
+const PROBE: u32 = 0x5d00;
+
 #[derive(Clone, Copy)]
 pub struct Skb<'a>(&'a core::cell::UnsafeCell<__sk_buff>);
 
@@ -198,7 +201,7 @@ impl<'a> Skb<'a> {
     pub fn take_ingress_bypass(self) -> bool {
         let index = field!(self, tc_index);
         let bypasses = index == Bypass::Ingress as u32;
-        if bypasses || index == Bypass::Egress as u32 {
+        if bypasses || index == Bypass::Egress as u32 || index == PROBE {
             self.set_tc_index(0);
         }
         bypasses
@@ -207,6 +210,16 @@ impl<'a> Skb<'a> {
     #[inline(always)]
     pub fn set_bypass(self, bypass: Bypass) {
         self.set_tc_index(bypass as u32);
+    }
+
+    #[inline(always)]
+    pub fn is_probe(self) -> bool {
+        field!(self, tc_index) == PROBE
+    }
+
+    #[inline(always)]
+    pub fn set_probe(self, is_probe: bool) {
+        self.set_tc_index(if is_probe { PROBE } else { 0 });
     }
 
     #[inline(always)]

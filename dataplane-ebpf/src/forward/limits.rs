@@ -3,7 +3,7 @@
 use weir_abi::{Flow, Forwarding, NextHop, Reason, family, protocol};
 
 use crate::{
-    context::Hook,
+    context::{Hook, Skb},
     maps::{DEVICES, Lookup},
     packet::{DONT_FRAGMENT, Packet, UDP_LENGTH, frame::Frame},
 };
@@ -40,9 +40,22 @@ pub fn is_about_to_expire(hook: &Hook, packet: &Packet) -> bool {
 }
 
 #[inline(always)]
-fn hop_limit(frame: impl Frame, network: usize, family: u8) -> Option<u8> {
+pub(super) fn hop_limit(frame: impl Frame, network: usize, family: u8) -> Option<u8> {
     let ip = frame.header::<9>(network)?;
     Some(if family == family::IPV4 { ip.get::<u8, 8>() } else { ip.get::<u8, 7>() })
+}
+
+/// The length of a plain packet or, if it is to be segmented, of its longest segment.
+#[inline(always)]
+pub fn wire_length(skb: Skb, packet: &Packet, network: usize) -> u32 {
+    let (length, segment) = (packet.end - network as u32, skb.segment_size());
+    if segment == 0 {
+        length
+    } else if packet.key.protocol == protocol::TCP {
+        length - packet.segment.end.wrapping_sub(packet.segment.sequence) + segment
+    } else {
+        u32::from(packet.transport) - network as u32 + UDP_LENGTH as u32 + segment
+    }
 }
 
 /// Whether the packet, or each of its segments, fits the next hop's MTU.

@@ -30,18 +30,17 @@ pub(super) fn to_next_hop(hook: &Hook, hop: &NextHop, route: &Route, may_fail: b
         return Reason::RewriteFailed;
     }
     hook.skb.set_bypass(Bypass::Egress);
-    let gateway = route.gateway(hop.ifindex);
-    if gateway.is_none() && matches!(hop.reach, reach::TC | reach::XDP) {
+    let has_gateway = route.is_by(hop.ifindex);
+    if !has_gateway && matches!(hop.reach, reach::TC | reach::XDP) {
         sys::redirect(hop.ifindex, 0);
         return redirected(write_addresses(hook.skb, hop));
     }
     // With a route of its own, a packet that finds its neighbour dead draws an ICMP error.
     let may_be_dead = hook.at_ingress() && hop.reach == reach::UNRESOLVED && may_fail;
-    match gateway {
-        Some(gateway) if hop.reach != reach::TUNNEL && !may_be_dead => {
-            sys::redirect_via(hop.ifindex, gateway);
-        }
-        _ => sys::redirect_by_route(hop.ifindex),
+    if has_gateway && hop.reach != reach::TUNNEL && !may_be_dead {
+        sys::redirect_via(hop.ifindex, route.gateway());
+    } else {
+        sys::redirect_by_route(hop.ifindex);
     }
     Reason::Redirected
 }

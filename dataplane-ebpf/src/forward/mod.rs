@@ -2,6 +2,7 @@
 
 pub mod limits;
 pub mod link;
+pub mod offload;
 pub mod plan;
 pub mod reject;
 pub mod route;
@@ -43,7 +44,7 @@ pub fn send(hook: &Hook, packet: &Packet, flow: &mut Flow, route: &mut Route) ->
 /// address may belong on another device. A mark or a tunnel shows that the kernel had other reasons.
 #[inline(always)]
 fn must_leave_elsewhere(hook: &Hook, packet: &Packet, flow: &mut Flow, route: &mut Route) -> bool {
-    let (arrival, here) = (flow.next_hop.ifindex, hook.skb.ifindex());
+    let (arrival, here) = (flow.next_hop.request_uplink(), hook.skb.ifindex());
     arrival != 0
         && arrival != here
         && hook.skb.mark() == 0

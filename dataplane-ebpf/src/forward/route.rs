@@ -79,9 +79,13 @@ impl Route {
     pub fn leads_back(&mut self, hook: &Hook, packet: &Packet, flow: &mut Flow) -> bool {
         let here = hook.skb.ifindex();
         self.look_up(hook, packet, flow, true);
-        let Some([_, a, b, c, d]) = self.gateway(here) else { return false };
+        if !self.is_by(here) {
+            return false;
+        }
+        let [a, b, c, d] = self.lookup.destination;
         self.look_up(hook, packet, flow, false);
-        self.gateway(here).is_some_and(|[_, e, f, g, h]| (a ^ e) | (b ^ f) | (c ^ g) | (d ^ h) == 0)
+        let [e, f, g, h] = self.lookup.destination;
+        self.is_by(here) && (a ^ e) | (b ^ f) | (c ^ g) | (d ^ h) == 0
     }
 
     /// Sets the flow's next hop to that of the translated packet.
@@ -109,7 +113,8 @@ impl Route {
             self.towards_destination(hook, packet, flow);
             flow.next_hop = NextHop::zeroed();
         }
-        let [family, words @ ..] = self.gateway(ifindex)?;
+        self.is_by(ifindex).then_some(())?;
+        let [family, words @ ..] = self.gateway();
         Some(if family == AF_INET.into() {
             Address::from_ipv4_word(words[0])
         } else {
@@ -117,17 +122,16 @@ impl Route {
         })
     }
 
-    /// The neighbour that the lookup found, if that was on the device `ifindex`.
+    /// Whether the lookup found a neighbour on the device `ifindex`.
     #[inline(always)]
-    pub(super) fn gateway(&self, ifindex: u32) -> Option<Gateway> {
+    pub(super) fn is_by(&self, ifindex: u32) -> bool {
+        self.found && self.lookup.ifindex == ifindex
+    }
+
+    #[inline(always)]
+    pub(super) fn gateway(&self) -> Gateway {
         let [a, b, c, d] = self.lookup.destination;
-        (self.found && self.lookup.ifindex == ifindex).then_some([
-            self.lookup.family.into(),
-            a,
-            b,
-            c,
-            d,
-        ])
+        [self.lookup.family.into(), a, b, c, d]
     }
 
     /// Looks up the translated packet, or if `backwards`, the way to its source.

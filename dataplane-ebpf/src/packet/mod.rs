@@ -47,6 +47,12 @@ impl Packet {
         self.shape <= shape::FIRST_FRAGMENT
     }
 
+    /// Changes the key's side, in one write, since a hash would stall on a narrower one.
+    #[inline(always)]
+    pub fn cross_to_other_side(&mut self) {
+        bytemuck::must_cast_mut::<_, [u64; 5]>(&mut self.key)[4] ^= 1 << 48;
+    }
+
     /// Whether a flow may start with this packet: a datagram, a bare SYN or an INIT.
     #[inline(always)]
     pub fn opens(&self) -> bool {

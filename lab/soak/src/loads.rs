@@ -149,8 +149,8 @@ fn change_of_mode(lab: &Lab, family: Family, _: &mut Rng) -> Result<()> {
     lab.serve(&lab.router, "balancer", BALANCER, port);
     let service = lab.service().backends(&[&lab.b1]).on_port(port).balancer(BALANCER);
     lab.deploy(service.clone().ip_mode("Proxy"));
-    let hold = |host: &weir_lab::Host| host.tcp(service.vip(family)).hold().0;
-    let held: Vec<_> = (0..100).flat_map(|_| [hold(&lab.c1), hold(&lab.n1)]).collect();
+    let open = |host: &weir_lab::Host| host.tcp(service.vip(family)).hold().0;
+    let held: Vec<_> = (0..100).flat_map(|_| [open(&lab.c1), open(&lab.n1)]).collect();
     lab.deploy(service.clone().ip_mode("VIP"));
     lab.c1.tcp(service.vip(family)).reaches(&["b1"]);
     let sender = Sender::new(&lab.c1, NOBODY.at(family, 0).ip());

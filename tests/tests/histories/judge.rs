@@ -154,7 +154,7 @@ impl Case<'_> {
             require(*seat == packet.from[WEIR] || !self.is_live(), Fault::Misdelivered)?;
             let is_open =
                 self.conversation().is_some_and(|it| it.seats.is_some() && !it.ends.is_closed());
-            require(!(self.is_live() && is_open) || !kernel.resets.is_empty(), Fault::Reset)?;
+            require(!(self.is_live() && is_open && kernel.resets.is_empty()), Fault::Reset)?;
         }
         if weir.resets.is_empty() {
             // This holds for single fragments too.

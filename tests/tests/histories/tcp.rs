@@ -37,6 +37,7 @@ impl fmt::Display for Segment {
 }
 
 #[derive(Clone, Copy, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 struct End {
     first: u32,
     /// The sequence numbers that it has used, and how many of the peer's it has received in order.

@@ -101,13 +101,11 @@ fn the_flow_table_grows_under_traffic_and_a_new_agent_finds_all_of_it() {
     let traffic = Traffic::held_and_new(&lab, &service);
     let fill = |ports: std::ops::Range<u16>, flows: &Map<FlowKey, Flow>| {
         let (keys, values) = ballast(u16::MAX);
-        ports
-            .map(|destination_port| {
-                let keys: Vec<_> =
-                    keys.iter().map(|key| FlowKey { destination_port, ..*key }).collect();
-                flows.put_all(&keys, &values)
-            })
-            .collect::<Result<(), _>>()
+        ports.into_iter().try_for_each(|destination_port| {
+            let keys: Vec<_> =
+                keys.iter().map(|key| FlowKey { destination_port, ..*key }).collect();
+            flows.put_all(&keys, &values)
+        })
     };
     let first_segment = Map::new(maps(&lab.n1).flows.raw().clone()).unwrap();
     fill(0..3, &first_segment).unwrap();

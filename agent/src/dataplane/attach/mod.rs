@@ -71,7 +71,25 @@ impl<'a> Attacher<'a> {
     pub(crate) fn is_ingress_shared(&mut self, ifindex: u32, hook: Hook) -> Result<bool> {
         let (name, side) = (hook.program(), hook::Side::Ingress);
         let pin = self.path(Target::Device(ifindex), name);
-        self.tc.is_ingress_shared(Request { ifindex, side, name, pin: &pin, site: Site::default() })
+        self.tc.is_shared(Request { ifindex, side, name, pin: &pin, site: Site::default() })
+    }
+
+    /// Whether another owner has a program, filter or qdisc on an Ethernet device.
+    pub(crate) fn is_busy(&mut self, ifindex: u32) -> Result<bool> {
+        use program::{EGRESS, INGRESS};
+        for (name, side) in [(INGRESS, hook::Side::Ingress), (EGRESS, hook::Side::Egress)] {
+            let pin = self.path(Target::Device(ifindex), name);
+            if self.tc.is_shared(Request {
+                ifindex,
+                side,
+                name,
+                pin: &pin,
+                site: Site::default(),
+            })? {
+                return Ok(true);
+            }
+        }
+        Ok(qdiscs::has_root(&mut self.tc.clsact.socket, ifindex)?)
     }
 
     /// Tells `weir status` whether a device's hooks wait for its CNI.

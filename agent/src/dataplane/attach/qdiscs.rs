@@ -73,6 +73,11 @@ pub fn hook_qdisc(socket: &mut Socket, ifindex: u32) -> io::Result<Option<HookQd
     Ok(found.map(|it| if it.kind == "clsact" { HookQdisc::Clsact } else { HookQdisc::Ingress }))
 }
 
+/// Whether somebody has given the device a queue.
+pub fn has_root(socket: &mut Socket, ifindex: u32) -> io::Result<bool> {
+    Ok(of_device(socket, ifindex)?.iter().any(|qdisc| qdisc.parent == ROOT))
+}
+
 /// The devices that have an `ingress` qdisc in the place of a clsact.
 pub fn with_ingress_qdisc(socket: &mut Socket) -> io::Result<Vec<u32>> {
     Ok(dump(socket)?.iter().filter(|it| it.kind == "ingress").map(|it| it.ifindex).collect())

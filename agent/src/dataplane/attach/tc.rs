@@ -106,9 +106,9 @@ impl<'a> Tc<'a> {
         }
     }
 
-    /// Whether another owner has a program or filter on the ingress hook.
-    pub fn is_ingress_shared(&mut self, request: Request<'_>) -> Result<bool> {
-        let filters = self.clsact.list(request.ifindex, Parent::Hook(Side::Ingress))?;
+    /// Whether another owner has a program or filter on the hook.
+    pub fn is_shared(&mut self, request: Request<'_>) -> Result<bool> {
+        let filters = self.clsact.list(request.ifindex, Parent::Hook(request.side))?;
         Ok(filters.iter().any(Filter::is_foreign) || !self.other_tcx_programs(request)?.is_empty())
     }
 

@@ -27,6 +27,12 @@ pub enum Effect {
 }
 
 impl Effect {
+    /// Whether the packets that skip the rule would be treated otherwise, with no probe showing it.
+    pub fn needs_each_packet(&self) -> bool {
+        use Effect::{Conntrack, Duplicate, Forward, Helper, Mangle, Queue, Unknown};
+        matches!(self, Mangle | Queue | Duplicate | Forward | Helper | Conntrack | Unknown(_))
+    }
+
     /// Of an iptables target with this data, in either backend.
     pub(super) fn of_target(name: &str, data: &[u8]) -> Option<Self> {
         Some(match name {

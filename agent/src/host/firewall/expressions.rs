@@ -8,6 +8,7 @@ use netlink_bindings::utils::{find_attr, parse_be_u32};
 
 use super::effect::Effect;
 use super::outline::{Rule, Target};
+use super::variance;
 use crate::netlink::text;
 
 // From <linux/netfilter/nf_tables.h>. The bindings lack `exthdr`, and misnumber `lookup`'s registers.
@@ -56,6 +57,10 @@ pub(super) fn rule(rule: IterableRuleAttrs<'_>) -> Option<Rule> {
         target: expressions.last().and_then(target).unwrap_or_default(),
         unconditional: expressions.iter().rev().skip(1).all(only_counts),
         effect: expressions.iter().find_map(effect),
+        decides: expressions.last().is_some_and(|last| {
+            target(last).is_some() || matches!(last.get_data(), Ok(ExprOps::Immediate(_)))
+        }),
+        varies_by: expressions.iter().find_map(variance::of_expression),
     })
 }
 

@@ -13,8 +13,8 @@ use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 use socket2::{Domain, Socket, Type};
 
 use super::effect::Effect;
-use super::kube_proxy;
 use super::outline::{Chain, Outline, Rule, Target};
+use super::{kube_proxy, variance};
 use crate::netlink::netfilter::Family;
 
 const HOOKS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
@@ -57,6 +57,7 @@ pub struct Entry {
     pub data: usize,
     pub kind: Kind,
     unconditional: bool,
+    varies_by: Option<String>,
 }
 
 #[derive(PartialEq)]
@@ -187,12 +188,19 @@ impl LegacyTable {
             },
             unconditional: self.entries[index].unconditional,
             effect: self.effect(&self.entries[index]),
+            decides: match &self.entries[index].kind {
+                Kind::Jump(offset) => *offset != self.entries[index].bytes.end,
+                Kind::Extension(name) => name == "REJECT",
+                Kind::Head(_) | Kind::Verdict(_) => true,
+            },
+            varies_by: self.entries[index].varies_by.clone(),
         };
         let chains =
             spans.iter().filter(|(name, ..)| wanted(name)).map(|(name, hook, span)| Chain {
                 name: name.clone(),
                 hook: *hook,
                 drops_by_default: self.entries[span.end - 1].kind == Kind::Verdict(DROP),
+                translates: self.info.name.starts_with(b"nat\0"),
                 rules: (span.start + usize::from(hook.is_none())..span.end - 1).map(rule).collect(),
             });
         chains.collect()
@@ -248,11 +256,18 @@ fn parse(table: &[u8], family: Family) -> Option<Vec<Entry>> {
         };
         let selectors = &table[start..start + offsets_at - 4];
         let unconditional = target == start + matches_at && selectors.iter().all(|it| *it == 0);
+        // A match begins as a target does, with its size and its name.
+        let (mut matches, mut varies_by) = (table.get(start + matches_at..target)?, None);
+        while let Some(size) = matches.first_chunk().map(|size| u16::from_ne_bytes(*size)) {
+            varies_by = varies_by.or(variance::of_match(&text(&matches[2..])?));
+            matches = matches.get(usize::from(size).max(TARGET_HEADER)..)?;
+        }
         entries.push(Entry {
             bytes: start..end,
             data: target + TARGET_HEADER,
             kind,
             unconditional,
+            varies_by,
         });
         start = end;
     }

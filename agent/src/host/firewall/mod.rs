@@ -6,6 +6,7 @@ pub mod kube_proxy;
 pub mod legacy;
 pub mod nftables;
 pub mod outline;
+mod variance;
 
 pub use effect::Effect;
 pub use outline::{Chain, FORWARD, INGRESS, Outline, POSTROUTING, PREROUTING, Rule};

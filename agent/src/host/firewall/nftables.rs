@@ -203,7 +203,8 @@ fn chain(chain: IterableChainAttrs<'_>) -> Option<(String, Chain)> {
     let (table, name) = (text(chain.get_table().ok()?), text(chain.get_name().ok()?));
     let hook = chain.get_hook().and_then(|hook| hook.get_num()).ok();
     let drops_by_default = chain.get_policy() == Ok(VerdictCode::Drop as u32);
-    Some((table, Chain { name, hook, drops_by_default, rules: Vec::new() }))
+    let translates = chain.get_type() == Ok(c"nat");
+    Some((table, Chain { name, hook, drops_by_default, translates, rules: Vec::new() }))
 }
 
 fn number(family: Option<Family>) -> u8 {

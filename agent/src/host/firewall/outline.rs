@@ -28,6 +28,8 @@ pub struct Chain {
     /// The netfilter hook of a base chain.
     pub hook: Option<u32>,
     pub drops_by_default: bool,
+    /// Whether it is a base chain for NAT.
+    pub translates: bool,
     pub rules: Vec<Rule>,
 }
 
@@ -39,6 +41,10 @@ pub struct Rule {
     /// Whether it matches every packet.
     pub unconditional: bool,
     pub effect: Option<Effect>,
+    /// Whether it has a verdict or a jump, and does not only count or log.
+    pub decides: bool,
+    /// What it matches on that may differ between the packets of one flow.
+    pub varies_by: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Eq, PartialEq)]

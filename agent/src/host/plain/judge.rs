@@ -13,6 +13,9 @@ use crate::host::ipsec::Policy;
 use crate::host::snapshot::Snapshot;
 use crate::netlink::netfilter::Family;
 
+/// How many of the rules that judge each packet are kept.
+const NAMED: usize = 5;
+
 /// What the snapshot does not hold.
 pub struct Rules {
     pub nftables: io::Result<Vec<Outline>>,
@@ -35,6 +38,7 @@ pub fn rules(rules: &Rules) -> Verdict {
             verdict.add(StackUse::Routing, None, format!("IPsec policies cannot be read: {error}"));
         }
     }
+    verdict.unrepeatable.extend(verdict.reasons.first().map(|reason| reason.text.clone()));
     let mut all = [&rules.nftables, &rules.legacy].into_iter().flatten().flatten();
     let closed = all.any(|table| table.chains.iter().any(|chain| closes(table, chain)));
     for (backend, tables) in [("nftables", &rules.nftables), ("legacy iptables", &rules.legacy)] {
@@ -64,6 +68,7 @@ pub fn routing(host: &Snapshot, verdict: &mut Verdict) {
         );
         let (address, length) = (route.destination, route.prefix_length);
         let text = format!("the route to {address}/{length} in table {} {what}", route.table);
+        verdict.unrepeatable.push(text.clone());
         verdict.add(StackUse::Routing, Some(Family::of(address)), text);
     }
     if let Some(vrf) = host.links().find(|link| link.kind == "vrf") {
@@ -89,6 +94,15 @@ fn table(table: &Outline, closed: bool, verdict: &mut Verdict) {
         verdict.closed.extend(closes(table, base).then(place));
         for chain in reached {
             for (position, rule) in (1..).zip(&chain.rules) {
+                // A NAT chain sees only a flow's first packet.
+                if !base.translates
+                    && verdict.per_packet.len() < NAMED
+                    && let Some(what) = judges_each_packet(rule)
+                {
+                    verdict
+                        .per_packet
+                        .push(format!("{} {what}", name(table, chain, position, rule)));
+                }
                 let Some(effect) = rule.effect.as_ref().filter(|it| effects.insert(*it)) else {
                     continue;
                 };
@@ -104,6 +118,12 @@ fn table(table: &Outline, closed: bool, verdict: &mut Verdict) {
             }
         }
     }
+}
+
+fn judges_each_packet(rule: &Rule) -> Option<String> {
+    let effect = rule.effect.as_ref().filter(|effect| effect.needs_each_packet());
+    let by = rule.varies_by.as_ref().filter(|_| rule.decides || rule.effect.is_some());
+    effect.map(Effect::to_string).or_else(|| by.map(|by| format!("judges each packet by {by}")))
 }
 
 /// A routed packet passes a bridge's input and output hooks too.

@@ -37,6 +37,7 @@ fn table(text: &str) -> Outline {
             name: name.into(),
             hook: (0..).zip(HOOKS).find(|(_, hook)| *hook == name).map(|(number, _)| number),
             drops_by_default: name != first,
+            translates: false,
             rules: (7..).zip(words).map(|(id, word)| Rule { id, ..rule(word) }).collect(),
         }
     };

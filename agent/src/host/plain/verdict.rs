@@ -28,6 +28,10 @@ pub struct Verdict {
     pub dnat: Vec<String>,
     /// The first rule of each table that assigns a conntrack helper.
     pub helpers: Vec<String>,
+    /// The rules that judge each forwarded packet, so that one packet's fate does not tell the next's.
+    pub per_packet: Vec<String>,
+    /// What the stack does to a packet that a redirect cannot repeat, and a probe does not show.
+    pub unrepeatable: Vec<String>,
     /// What the outbound IPsec policies cover.
     pub selectors: Vec<Selector>,
 }

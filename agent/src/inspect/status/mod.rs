@@ -4,6 +4,7 @@ mod agent;
 mod hooks;
 mod judge;
 mod neighbours;
+mod offload;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -20,6 +21,7 @@ use weir_abi::{Config, Counter, LAYOUT_VERSION, Reason, Runtime, names, tick};
 pub use agent::{Agent, Gauges};
 pub use hooks::{Device, Hooks, Sockets};
 
+pub(crate) use self::offload::Offload;
 use super::stack::{self, Stack};
 use super::{Finding, sysctl};
 use crate::config::SocketMode;
@@ -96,6 +98,7 @@ pub(crate) struct Report {
     #[serde(flatten)]
     pub status: Status,
     pub stack: Stack,
+    pub offload: Offload,
 }
 
 /// Watches the counters for `sample`, to tell present faults from past ones.
@@ -135,7 +138,9 @@ pub(crate) fn report(
     let is_on_node = config.host_netns == 0 || netns_cookie().ok() == Some(config.host_netns);
     let verdict = if is_on_node { verdict } else { plain::Verdict::default() };
     let stack = Stack::new(config.families.map(|family| family.stack_use()), &verdict);
-    let mut findings = Vec::new();
+    let offload = Offload::read(&maps, &config, &verdict, is_on_node.then_some(&first_look));
+    let offload = offload.context(UNREADABLE)?;
+    let mut findings = Vec::from_iter(offload.finding());
     if is_on_node {
         findings.extend(sysctl::forwarding(&first_look));
         findings.extend(stack.findings(&verdict));
@@ -161,7 +166,7 @@ pub(crate) fn report(
         status.findings.extend(neighbours::findings(pin_dir, hooks)?);
     }
     status.judge();
-    Ok(Report { status, stack })
+    Ok(Report { status, stack, offload })
 }
 
 fn is_tracing(runtime: &Runtime, now: u32) -> bool {

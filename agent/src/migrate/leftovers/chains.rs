@@ -118,7 +118,13 @@ mod tests {
             .map(|mut words| {
                 let name = words.next().unwrap().to_owned();
                 let hook = (!name.contains('-')).then_some(0);
-                Chain { name, hook, drops_by_default: false, rules: words.map(rule).collect() }
+                Chain {
+                    name,
+                    hook,
+                    translates: false,
+                    drops_by_default: false,
+                    rules: words.map(rule).collect(),
+                }
             })
             .collect();
         names(&removal(&chains, &still_needed(&chains).0).delete)

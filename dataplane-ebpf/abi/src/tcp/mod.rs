@@ -4,60 +4,19 @@
 //! (RFC 5961). Missing an end costs a table entry for a while; a false end costs a connection.
 
 mod numbers;
+mod segment;
 #[cfg(test)]
 mod tests;
 mod time_wait;
 
+use segment::{SILENCE, fact};
+pub use segment::{Segment, flags};
 pub use time_wait::*;
 
 use crate::{Flow, state, tick};
 
-/// TCP's flags. SCTP's chunks are mapped to them, and UDP has none.
-pub mod flags {
-    pub const FIN: u8 = 0x01;
-    pub const SYN: u8 = 0x02;
-    pub const RST: u8 = 0x04;
-    pub const ACK: u8 = 0x10;
-    pub const ALL: u8 = FIN | SYN | RST | ACK;
-}
-
-/// The bits of [`Flow::finished`].
-mod fact {
-    pub const FIN: u8 = 1;
-    /// The backend's FIN acknowledged the client's, so the backend does not enter TIME-WAIT.
-    pub const PASSIVE_CLOSE: u8 = 1 << 1;
-    /// The client has sent a SYN on an open connection, and nothing has followed.
-    pub const SYN: u8 = 1 << 2;
-    /// It was reset in its handshake, or for the next connection on its ports.
-    pub const ABANDONED: u8 = 1 << 3;
-    /// In the reply entry: the second FIN has been acknowledged.
-    pub const LAST_ACK: u8 = 1 << 4;
-    /// In place of [`SYN`], once the backend has shown that it is there.
-    pub const CHALLENGED: u8 = 1 << 5;
-}
-
 /// How far past the backend's first sequence number the client's first acknowledgement may be.
 const FIRST_WINDOW: u32 = 1 << 20;
-/// A live backend answers any SYN, if only to challenge it.
-const SILENCE: u32 = 3 * tick::SECOND;
-
-/// For SCTP, `sequence` is an INIT's tag, and `acknowledgement` the packet's verification tag.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Segment {
-    pub sequence: u32,
-    /// The sequence number after its data.
-    pub end: u32,
-    pub acknowledgement: u32,
-    pub flags: u8,
-}
-
-impl Segment {
-    #[inline]
-    const fn has(&self, flag: u8) -> bool {
-        self.flags & flag != 0
-    }
-}
 
 /// What a segment says of its connection.
 #[repr(u8)]
@@ -165,6 +124,9 @@ fn observe_syn(own: &mut Flow, peer: &mut Flow, current: u8, syn: &Segment) -> E
             own.finished |= fact::SYN;
             // The answer must take the slow path, to be noticed.
             peer.generation = peer.generation.wrapping_sub(1);
+            if peer.may_be_offloaded() {
+                peer.next_hop.start_afresh();
+            }
         }
         Event::Nothing
     } else if !syn.has(flags::ACK) {

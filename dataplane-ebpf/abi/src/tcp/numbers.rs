@@ -2,7 +2,7 @@
 //!
 //! Windows are not followed: their scale is only in the handshake, and an entry has no room for it.
 
-use super::{Segment, fact};
+use super::segment::{Segment, fact};
 use crate::Flow;
 
 /// A segment further than this from the last is taken for a stray. A sender whose data was lost on

@@ -3,7 +3,7 @@
 //! A backend that closed first stays in TIME-WAIT. The reply entry holds the port meanwhile, and in
 //! place of its own numbers keeps the two that the backend compares a new SYN with.
 
-use super::{SILENCE, Segment, fact};
+use super::segment::{SILENCE, Segment, fact};
 use crate::{Flow, state, tick};
 
 /// Linux's minute, and the second by which `seen` may lag.

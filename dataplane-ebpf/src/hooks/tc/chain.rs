@@ -6,7 +6,7 @@
 use aya_ebpf::bindings::{__sk_buff, TC_ACT_UNSPEC};
 use weir_abi::side::{EGRESS, INGRESS};
 
-use super::{fast_path, open, scratch::Scratch, slow_path, step::Step, tracked, untracked};
+use super::{fast_path, open, probe, scratch::Scratch, slow_path, step::Step, tracked, untracked};
 use crate::{
     context::{Hook, Skb},
     packet::ETHERNET_LENGTH,
@@ -20,8 +20,9 @@ macro_rules! chain {
             [
                 slow_path::parse, tracked::find, untracked::classify, open::balance, open::draft,
                 open::take_port, open::store, open::evict, slow_path::translate_and_send,
-                slow_path::conclude
+                slow_path::conclude, probe::send, probe::receive
             ],
+            Learn => receive,
             Parse => parse,
             Track => find,
             Classify => classify,
@@ -32,6 +33,7 @@ macro_rules! chain {
             Evict => evict, TakePort => take_port, Store => store,
             Forward => translate_and_send,
             Conclude => conclude,
+            Probe => send,
         }
     };
     (
@@ -60,13 +62,13 @@ macro_rules! chain {
             )*
 
             let mut next = fast_path(skb.raw());
-            if next < Step::Parse as i32 {
+            if next < Step::Learn as i32 {
                 return next;
             }
             $(if next == Step::$step as i32 {
                 next = $call(skb.raw());
             })*
-            if next < Step::Parse as i32 { next } else { TC_ACT_UNSPEC }
+            if next < Step::Learn as i32 { next } else { TC_ACT_UNSPEC }
         }
     };
 }

@@ -2,7 +2,7 @@
 //! Service's. What it leaves to the slow path, it leaves unchanged.
 
 use weir_abi::{
-    Forwarding, NextHop, PortUse, Presence, Reason, Rewrite, digest, family, reach, side,
+    Flow, Forwarding, NextHop, PortUse, Presence, Reason, Rewrite, digest, family, reach, side,
 };
 
 use super::step::Step;
@@ -10,7 +10,10 @@ use crate::{
     clock,
     conntrack::{foreign, null_binding, presence, socket, state, table},
     context::{Bypass, Skb},
-    forward::{limits, link},
+    forward::{
+        limits, link,
+        offload::{self, Way},
+    },
     maps::{self, CONFIG, Only, RUNTIME},
     nat,
     packet::{self, Packet, frame::Context, tcp_flags},
@@ -24,6 +27,9 @@ pub fn run(skb: Skb, side: u8, network: usize) -> Step {
     // A tagged frame meets the hook of its VLAN's own device.
     if translated || skb.is_tagged() || at_ingress && skb.is_multicast() {
         return Step::Pass;
+    }
+    if !at_ingress && skb.is_probe() {
+        return Step::Learn;
     }
     // A copy for each family, in which every offset is a constant.
     match packet::family_of(skb.ethertype()) {
@@ -45,58 +51,96 @@ fn finish(skb: Skb, side: u8, network: usize, family: u8) -> Option<Step> {
     {
         return None;
     }
-    let Some(flow) = table::lookup(&packet.key, presence) else {
-        return is_plainly_foreign(skb, &packet, side, digest, presence).then(|| {
-            foreign::note(digest);
-            Step::Pass
-        });
+    let at_ingress = side == side::INGRESS;
+    let (flow, digest, is_reply_on_its_way) = match table::lookup(&packet.key, presence) {
+        Some(flow) => (flow, digest, false),
+        None => match (at_ingress && network != 0)
+            .then(|| reply_to_offload(&mut packet, digest))
+            .flatten()
+        {
+            Some(flow) => (flow, digest::of_other_side(digest), true),
+            None => {
+                return is_plainly_foreign(skb, &packet, side, digest, presence).then(|| {
+                    foreign::note(digest);
+                    Step::Pass
+                });
+            }
+        },
     };
 
-    let (to, hop, at_ingress) = (&flow.to, &flow.next_hop, side == side::INGRESS);
-    let length = packet.end - network as u32;
-    let direct = match flow.forwarding() {
-        Forwarding::Direct => true,
-        Forwarding::Stack => false,
-        Forwarding::Hairpin | Forwarding::RedirectToIngress => return None,
-    };
-    let has_a_way = if direct {
-        at_ingress
-            && network != 0
-            && matches!(hop.reach, reach::TC | reach::XDP)
-            && length <= hop.mtu
-            && limits::has_hops_left(skb.bounds(), network, family)
-    } else {
-        at_ingress || hop.ifindex == 0 || hop.ifindex == skb.ifindex()
-    };
-    let can_finish = has_a_way
-        && state::is_steady(flow, &packet)
+    let is_settled = state::is_steady(flow, &packet)
         && state::is_fresh(flow, RUNTIME.only().generation, clock::now())
         && !report::is_tracing()
         && !(at_ingress && skb.is_for_another_device());
-    if !can_finish {
-        return None;
+    if !is_settled {
+        let is_due = flow.next_hop.is_worth_a_probe();
+        return is_reply_on_its_way.then_some(if is_due { Step::Probe } else { Step::Pass });
     }
+    let (step, hops, outcome) = match flow.forwarding() {
+        Forwarding::Direct => {
+            let has_a_way = at_ingress
+                && network != 0
+                && matches!(flow.next_hop.reach, reach::TC | reach::XDP)
+                && limits::wire_length(skb, &packet, network) <= flow.next_hop.mtu
+                && limits::has_hops_left(skb.bounds(), network, family);
+            has_a_way.then_some((Step::Redirect, 1, Reason::Redirected))?
+        }
+        Forwarding::Stack if at_ingress && network != 0 => {
+            match offload::way(skb, &packet, network, family, flow) {
+                Way::Offload => (Step::Redirect, flow.next_hop.hops(), Reason::Offloaded),
+                // It is translated at egress.
+                Way::Stack if is_reply_on_its_way => return Some(Step::Pass),
+                Way::Probe if is_reply_on_its_way => return Some(Step::Probe),
+                Way::Stack => (Step::Pass, 0, Reason::Stack),
+                Way::Probe => (Step::Probe, 0, Reason::Stack),
+            }
+        }
+        Forwarding::Stack => {
+            let uplink = flow.next_hop.request_uplink();
+            (at_ingress || uplink == 0 || uplink == skb.ifindex()).then_some((
+                Step::Pass,
+                0,
+                Reason::Stack,
+            ))?
+        }
+        Forwarding::Hairpin | Forwarding::RedirectToIngress => return None,
+    };
 
-    let written = write(skb, network, family, &packet, to, direct.then_some(hop));
-    let (ifindex, traffic_slot) = (hop.ifindex, flow.traffic_slot);
+    let redirects = step == Step::Redirect;
+    let hop = redirects.then_some(&flow.next_hop);
+    let written = write(skb, network, family, &packet, &flow.to, hop, hops);
+    let (ifindex, traffic_slot) = (flow.next_hop.ifindex, flow.traffic_slot);
     // If the flow has just been removed, the packet may have been given another's addresses.
     if written.is_none() || !table::was_not_reused(flow, digest) {
         report::count(Reason::RewriteFailed);
         return Some(Step::Drop);
     }
     state::track(flow, &packet);
-    report::count_packet(traffic_slot, length);
-    if direct || !at_ingress {
+    report::count_packet(traffic_slot, packet.end - network as u32);
+    report::count(outcome);
+    if redirects || !at_ingress {
         skb.set_bypass(Bypass::Egress);
     }
-    if direct {
-        report::count(Reason::Redirected);
+    if redirects {
         sys::redirect(ifindex, 0);
-        Some(Step::Redirect)
-    } else {
-        report::count(Reason::Stack);
-        Some(Step::Pass)
     }
+    Some(step)
+}
+
+/// A reply through the stack has its entry at egress, which must be found from ingress to skip it.
+#[inline(always)]
+fn reply_to_offload<'run>(packet: &mut Packet, digest: u64) -> Option<&'run mut Flow> {
+    let presence = presence::of(digest::of_other_side(digest));
+    if !presence.is_possible()
+        || packet.segment.flags & !tcp_flags::ACK != 0
+        || !CONFIG.only().offloads()
+    {
+        return None;
+    }
+    packet.cross_to_other_side();
+    let found = table::lookup(&packet.key, presence);
+    packet.cross_to_other_side();
+    found.filter(|flow| flow.reply != 0 && flow.may_be_offloaded())
 }
 
 /// The early exit for a packet of no flow. Most traffic that is no Service's takes it, having cost
@@ -133,6 +177,7 @@ fn write(
     packet: &Packet,
     to: &Rewrite,
     hop: Option<&NextHop>,
+    hops: u8,
 ) -> Option<()> {
     let start = network + packet::ip_header_length(family);
     let owed = nat::skb::checksum(skb, || skb.bounds(), packet, start, to)?;
@@ -141,5 +186,5 @@ fn write(
     if let Some(hop) = hop {
         link::write_addresses(bytes, hop)?;
     }
-    nat::skb::addresses(skb, bytes, network, family, to, hop.is_some().into(), owed)
+    nat::skb::addresses(skb, bytes, network, family, to, hops, owed)
 }

@@ -4,6 +4,7 @@ mod chain;
 mod fast_path;
 mod neighbours;
 mod open;
+mod probe;
 mod scratch;
 mod slow_path;
 mod step;

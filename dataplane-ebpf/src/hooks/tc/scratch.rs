@@ -1,7 +1,7 @@
 //! What the slow path hands from one stage to the next.
 
 use aya_ebpf::{btf_maps::PerCpuArray, macros::btf_map};
-use weir_abi::Reason;
+use weir_abi::{FlowKey, Reason};
 
 use super::step::Step;
 use crate::{
@@ -25,6 +25,8 @@ pub struct Scratch {
     pub selection: Selection,
     pub new_flow: NewFlow,
     pub draft: Draft,
+    /// A probe's flow, as the stack sees its requests.
+    pub stack_tuple: FlowKey,
     pub outcome: Reason,
     pub layers: Layers,
     pub quote: Quote,

@@ -87,6 +87,9 @@ pub fn conclude(hook: &Hook, scratch: &mut Scratch) -> Step {
         Some(outcome)
     };
     match sent {
+        Some(Reason::Stack) if hook.at_ingress() && connection.is_due_for_probe(packet) => {
+            Step::Probe
+        }
         Some(Reason::Stack) => Step::Pass,
         Some(Reason::Redirected) => Step::Redirect,
         _ => Step::Drop,

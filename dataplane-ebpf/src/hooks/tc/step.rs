@@ -10,8 +10,10 @@ pub enum Step {
     Drop = TC_ACT_SHOT,
     Redirect = TC_ACT_REDIRECT,
 
+    /// It is a probe that has come out of the stack.
+    Learn = 100,
     /// Read its headers.
-    Parse = 100,
+    Parse,
     /// Look for its flow.
     Track,
     /// It has no flow: decide whose it is.
@@ -30,4 +32,6 @@ pub enum Step {
     Forward,
     /// Count the outcome in the scratch.
     Conclude,
+    /// It enters the stack as a probe.
+    Probe,
 }

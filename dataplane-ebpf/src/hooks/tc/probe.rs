@@ -1,0 +1,57 @@
+//! The two ends of a probe, from which the offload learns.
+
+use weir_abi::{FlowKey, side};
+
+use super::{scratch::Scratch, step::Step};
+use crate::{
+    clock,
+    conntrack::{state, table},
+    context::Hook,
+    forward::offload,
+    packet::{self, Packet},
+    parse, sys,
+};
+
+/// With its key at egress, wherever it is now.
+#[inline(always)]
+fn read(hook: &Hook, packet: &mut Packet) -> Option<()> {
+    let family = packet::family_of(hook.skb.ethertype())?;
+    parse::plain(hook.skb, hook.network, family, side::EGRESS, packet)
+}
+
+#[inline(always)]
+pub fn send(hook: &Hook, Scratch { packet, .. }: &mut Scratch) -> Step {
+    if hook.at_ingress() && read(hook, packet).is_some() {
+        offload::send_probe(hook, packet.key.family, packet.key.digest());
+    }
+    Step::Pass
+}
+
+#[inline(always)]
+pub fn receive(hook: &Hook, Scratch { packet, stack_tuple, .. }: &mut Scratch) -> Step {
+    if !hook.at_ingress() {
+        hook.skb.set_probe(false);
+        if read(hook, packet).is_some() {
+            learn(hook, packet, stack_tuple);
+        }
+    }
+    Step::Parse
+}
+
+#[inline(always)]
+fn learn(hook: &Hook, packet: &Packet, tuple: &mut FlowKey) -> Option<()> {
+    *tuple = packet.key.reversed(side::EGRESS);
+    let own = table::find(&packet.key).filter(|entry| entry.reply != 0);
+    let is_reply = own.is_some();
+    let entry = own.or_else(|| table::find_peer(tuple, table::find(tuple)?))?;
+    if !is_reply {
+        sys::copy(tuple, &packet.key);
+    }
+    (entry.may_be_offloaded() && state::is_steady(entry, packet)).then_some(())?;
+    let generation = offload::learn(hook, packet, packet.key.digest(), tuple, entry)?;
+    // A request's entry was checked on its way in. A reply's has nothing to check.
+    if is_reply {
+        (entry.seen, entry.generation) = (clock::now(), generation);
+    }
+    Some(())
+}
