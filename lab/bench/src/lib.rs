@@ -4,6 +4,7 @@ mod bare;
 mod contender;
 mod cores;
 mod fleet;
+mod maps;
 mod measure;
 mod parts;
 mod plot;
@@ -93,7 +94,7 @@ impl Options {
         Effort {
             rounds,
             starts: self.starts.map_or(either(1, 3), usize::from),
-            changes: either(4, 6),
+            changes: either(4, 12),
             idle: Duration::from_secs(if self.quick { 1 } else { 3 }),
             packets: either(16_000, 32_000),
             new_flows: (12_000 / rounds).min(2000),

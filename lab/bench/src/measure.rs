@@ -17,6 +17,8 @@ macro_rules! measures {
 
 measures! {
     PACKET = "packet", "Balancer address to a remote pod", "ns";
+    LOCAL_PACKET = "local_packet", "Balancer address to a local pod", "ns";
+    POD_PACKET = "pod_packet", "Pod to pod through a ClusterIP", "ns";
     FOREIGN_PACKET = "foreign_packet", "Traffic that is no Service's", "ns";
     FIRST_PACKET = "first_packet", "First packet of a flow", "ns";
     NEW_FLOWS = "new_flows", "New flows on one core", "k/s";
@@ -39,6 +41,7 @@ measures! {
     CHANGE_CPU = "change_cpu", "CPU per change", "ms";
     IDLE_CPU = "idle_cpu", "Idle CPU", "ms/s";
     PEAK_MEMORY = "peak_memory", "Peak resident memory", "MiB";
+    TOTAL_MEMORY = "total_memory", "Peak memory, with maps", "MiB";
     START_REQUESTS = "start_requests", "API requests to start", "requests";
     START_BYTES = "start_bytes", "API traffic to start", "KiB";
     CHANGE_BYTES = "change_bytes", "API traffic per change", "bytes";

@@ -7,7 +7,7 @@ use super::results::{Results, real, rounded};
 #[derive(Clone, Copy)]
 enum Against {
     Peer(Contender),
-    /// Whichever mode has the lower figure.
+    /// Whichever mode has the better figure.
     KubeProxy,
     /// weir itself, with so many Services.
     Services(u32),
@@ -29,21 +29,31 @@ const TARGETS: &[Target] = {
     use Against::{KubeProxy, Own, Peer, Services, Unit};
     use Bound::{AtLeast, AtMost};
     &[
-        Target(measure::PACKET, Weir, None, KubeProxy, AtMost(0.45)),
-        Target(measure::PACKET, Weir, None, Peer(BareTc), AtMost(1.35)),
-        Target(measure::PACKET, WeirXdp, None, Peer(BareXdp), AtMost(1.25)),
-        Target(measure::FOREIGN_PACKET, Weir, None, Peer(Nothing), AtMost(1.1)),
+        Target(measure::PACKET, Weir, None, KubeProxy, AtMost(0.35)),
+        Target(measure::PACKET, Weir, None, Peer(BareTc), AtMost(1.25)),
+        Target(measure::PACKET, WeirXdp, None, Peer(BareXdp), AtMost(1.2)),
+        Target(measure::LOCAL_PACKET, Weir, None, KubeProxy, AtMost(0.45)),
+        Target(measure::LOCAL_PACKET, Weir, None, Peer(BareTc), AtMost(1.5)),
+        Target(measure::POD_PACKET, Weir, None, KubeProxy, AtMost(0.45)),
+        Target(measure::FOREIGN_PACKET, Weir, None, KubeProxy, AtMost(1.1)),
         Target(measure::CONNECTIONS, Weir, None, Unit, AtLeast(98.0)),
-        Target(measure::ROUND_TRIPS, Weir, None, Unit, AtLeast(98.0)),
+        Target(measure::ROUND_TRIPS, Weir, None, Unit, AtLeast(110.0)),
+        Target(measure::BULK_POD_LOCAL, Weir, None, KubeProxy, AtLeast(1.0)),
+        Target(measure::BULK_POD_REMOTE, Weir, None, KubeProxy, AtLeast(1.0)),
+        Target(measure::BULK_NODE, Weir, None, KubeProxy, AtLeast(1.0)),
+        Target(measure::BULK_OUTSIDE_LOCAL, Weir, None, KubeProxy, AtLeast(1.0)),
+        Target(measure::BULK_OUTSIDE_REMOTE, Weir, None, KubeProxy, AtLeast(1.0)),
         Target(measure::XDP_V4, WeirXdp, None, Peer(Nothing), AtMost(3.0)),
         Target(measure::XDP_V6, WeirXdp, None, Peer(Nothing), AtMost(3.0)),
-        Target(measure::COLD_START, Weir, Some(2000), KubeProxy, AtMost(0.1)),
+        Target(measure::COLD_START, Weir, Some(2000), KubeProxy, AtMost(0.05)),
+        Target(measure::START_BYTES, Weir, Some(2000), KubeProxy, AtMost(1.1)),
         Target(measure::LONE_CHANGE, Weir, Some(2000), Peer(Nothing), AtMost(1.3)),
         Target(measure::RAPID_CHANGE, Weir, Some(2000), Peer(Nothing), AtMost(1.3)),
         Target(measure::LONE_CHANGE, Weir, Some(10_000), Peer(Nothing), AtMost(1.3)),
         Target(measure::RAPID_CHANGE, Weir, Some(10_000), Peer(Nothing), AtMost(1.3)),
         Target(measure::CHANGE_CPU, Weir, Some(2000), KubeProxy, AtMost(0.005)),
         Target(measure::PEAK_MEMORY, Weir, Some(2000), KubeProxy, AtMost(0.2)),
+        Target(measure::TOTAL_MEMORY, Weir, Some(2000), KubeProxy, AtMost(0.6)),
         Target(measure::PEAK_MEMORY, Weir, Some(10_000), Unit, AtMost(64.0)),
         Target(measure::GROWN_FIRST_PACKET, Weir, Some(100_000), Services(10), AtMost(1.1)),
         Target(measure::GROWN_PACKET, Weir, Some(100_000), Services(10), AtMost(1.1)),
@@ -70,7 +80,8 @@ impl Target {
             Against::Peer(peer) => (peer.title().to_owned(), median(measure, peer, services)?),
             Against::KubeProxy => {
                 let [one, other] = Contender::KUBE_PROXY.map(|it| median(measure, it, services));
-                ("kube-proxy's better mode".to_owned(), one?.min(other?))
+                let better = if matches!(bound, Bound::AtMost(_)) { f64::min } else { f64::max };
+                ("kube-proxy's better mode".to_owned(), better(one?, other?))
             }
             Against::Services(count) => {
                 let name = format!("{} Services", rounded(real(count)));

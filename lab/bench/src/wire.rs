@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
 use nix::sys::socket::{MsgFlags, MultiHeaders, SockaddrIn, sendmmsg};
-use weir_lab::addresses::ECHO_PORT;
+use weir_lab::addresses::{ECHO_PORT, SERVICE_NETWORK, pod_network};
 use weir_lab::matrix::in_parallel;
 use weir_lab::raw::Sender;
 use weir_lab::{Addresses, Endpoint, Family, Host, Lab, Protocol, Service, craft, join};
@@ -30,22 +30,42 @@ const OUT: Addresses = Addresses::new([10, 244, 3, 0], [0xfd00, 0x244, 3, 0, 0, 
 const STRAIGHT: Addresses = Addresses::new([198, 18, 2, 0], [0x2001, 0xdb8, 0xb, 2, 0, 0, 0, 0]);
 const BALANCER: Addresses = Addresses::new([203, 0, 113, 1], [0x2001, 0xdb8, 0xb, 3, 0, 0, 0, 1]);
 
+/// The sender's and the sink's numbers as pods of the node, and that of the Service of those pods.
+const SENDER_POD: u32 = 98;
+const SINK_POD: u32 = 99;
+const LOCAL_SERVICE: u32 = 999;
+
 #[derive(Clone, Copy)]
 pub enum Route {
     Straight,
     /// Through the node, to the sink's own address.
     Routed,
     Balancer,
+    /// This and the next are to [`local_service`].
+    LocalBalancer,
+    FromPod,
 }
 
 impl Route {
-    fn target(self) -> (Ipv4Addr, u16) {
+    const ALL: [Self; 5] =
+        [Self::Straight, Self::Routed, Self::Balancer, Self::LocalBalancer, Self::FromPod];
+
+    fn target(self) -> SocketAddr {
         match self {
-            Self::Straight => (STRAIGHT.plus(2).v4, ECHO_PORT),
-            Self::Routed => (OUT.plus(2).v4, ECHO_PORT),
-            Self::Balancer => (BALANCER.v4, 80),
+            Self::Straight => STRAIGHT.plus(2).at(Family::V4, ECHO_PORT),
+            Self::Routed => OUT.plus(2).at(Family::V4, ECHO_PORT),
+            Self::Balancer => BALANCER.at(Family::V4, 80),
+            Self::LocalBalancer => BALANCER.plus(1).at(Family::V4, 80),
+            Self::FromPod => Service::numbered(LOCAL_SERVICE).cluster_ip(Family::V4),
         }
     }
+}
+
+/// The Service whose backend is the sink, as a pod of the node.
+pub fn local_service(lab: &Lab) -> Service {
+    let sink = Endpoint { addresses: pod_network(1).plus(SINK_POD), ..lab.a1.endpoint() };
+    let service = Service { families: vec![Family::V4], ..Service::numbered(LOCAL_SERVICE) };
+    service.protocols(&[Protocol::Udp]).endpoints([sink]).balancer(BALANCER.plus(1)).local()
 }
 
 /// The Service whose backend is the sink, as a pod of a third node.
@@ -59,7 +79,7 @@ pub struct Wire {
     sender: Host,
     sink: Host,
     /// By route.
-    flows: [Vec<UdpSocket>; 3],
+    flows: [Vec<UdpSocket>; Route::ALL.len()],
     sources: AtomicU32,
 }
 
@@ -87,6 +107,9 @@ impl Wire {
             }
         }
         sender.ip(&format!("route add default via {}", IN.plus(1).v4));
+        for (host, number) in [(&sender, SENDER_POD), (&sink, SINK_POD)] {
+            make_pod(node, host, number);
+        }
         sink.sh("ethtool -K eth2 gro on; ethtool -K eth3 gro on");
         sink.nft(&format!(
             "table ip sink {{
@@ -100,7 +123,7 @@ impl Wire {
             let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
             socket.connect(route.target()).map(|()| socket)
         };
-        let flows = [Route::Straight, Route::Routed, Route::Balancer].map(|route| {
+        let flows = Route::ALL.map(|route| {
             sender.enter(|| (0..FLOWS).map(|_| open(route).expect("a socket opens")).collect())
         });
         Self { sender, sink, flows, sources: AtomicU32::new(0) }
@@ -117,7 +140,7 @@ impl Wire {
     pub fn later_packet(&self, route: Route, count: usize) -> f64 {
         let time = |route: Route| {
             let flows = &self.flows[route as usize];
-            cores::on_first(|| send(flows, FLOWS * BATCH));
+            cores::on_first(|| send(flows, 3 * FLOWS * BATCH));
             self.time(count, || cores::on_first(|| send(flows, count)))
         };
         time(route) - time(Route::Straight)
@@ -126,7 +149,7 @@ impl Wire {
     /// The node's nanoseconds for a packet from a client that it has never seen.
     pub fn first_packet(&self, route: Route, count: usize) -> f64 {
         let time = |route: Route| {
-            let target = SocketAddr::from(route.target());
+            let target = route.target();
             let packet = |_| {
                 // Apart from the ephemeral ports, which the known flows have.
                 let number = self.sources.fetch_add(1, Ordering::Relaxed);
@@ -176,6 +199,29 @@ impl Wire {
         let mut words = rules.split_whitespace().skip_while(|&word| word != "packets");
         words.nth(1).and_then(|count| count.parse().ok()).expect("the sink counts")
     }
+}
+
+/// Gives `host` a further link, on which it is a pod of the node.
+fn make_pod(node: &Host, host: &Host, number: u32) {
+    let [gateway, address] = [1, number].map(|number| pod_network(1).plus(number).v4);
+    let (link, [near, far]) =
+        (format!("veth-{number}"), [1, 2].map(|end| format!("02:00:00:01:{number}:0{end}")));
+    node.ip(&format!(
+        "link add {link} address {near} up type veth peer name pod address {far} netns {}
+         address add {gateway}/32 dev {link}
+         route add {address} dev {link}
+         neighbour add {address} lladdr {far} dev {link}",
+        host.netns().display()
+    ));
+    host.ip(&format!(
+        "link set pod up
+         address add {address}/32 dev pod
+         neighbour add {gateway} lladdr {near} dev pod
+         route add {}/14 via {gateway} dev pod onlink src {address}",
+        SERVICE_NETWORK.v4
+    ));
+    node.sh(&format!("ethtool -K {link} tx off tso off"));
+    host.sh("ethtool -K pod tx off tso off gro on");
 }
 
 /// The seconds that `work` takes.

@@ -14,7 +14,7 @@ use crate::fleet::{self, Mover};
 use crate::measure::{self, Measure};
 use crate::results::real;
 use crate::wire::{self, Route, Wire};
-use crate::{Effort, Run};
+use crate::{Effort, Run, maps};
 
 /// Long enough for any proxy to have finished with the previous change.
 const REST: Duration = Duration::from_millis(400);
@@ -94,7 +94,10 @@ fn visit(
     let made = changes(add);
     add(measure::CHANGE_CPU, milliseconds_since(usage, cpu) / made);
     add(measure::CHANGE_BYTES, real(relay.bytes() - bytes) / made);
-    add(measure::PEAK_MEMORY, real(usage.peak_memory()) / 1024.0);
+    let resident = real(usage.peak_memory()) / 1024.0;
+    add(measure::PEAK_MEMORY, resident);
+    let maps = if contender == Weir { maps::mebibytes(lab) } else { 0.0 };
+    add(measure::TOTAL_MEMORY, resident + maps);
 
     let cpu = usage.cpu();
     thread::sleep(effort.idle);

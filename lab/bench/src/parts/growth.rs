@@ -1,18 +1,13 @@
 //! weir alone, with more Services than an API server on one machine can hold.
 
-use std::fs;
-use std::os::fd::{AsFd, AsRawFd};
-
-use aya::maps::MapData;
 use weir::dataplane::Sizes;
-use weir_abi::names;
-use weir_lab::usage::{Usage, field};
+use weir_lab::usage::Usage;
 use weir_lab::{Builder, Lab, Signal, stdout_of};
 
 use crate::contender::Contender::Weir;
 use crate::results::real;
 use crate::wire::{self, Route, Wire};
-use crate::{Run, fleet, measure};
+use crate::{Run, fleet, maps, measure};
 
 const SERVICES_PER_FILE: u32 = 1000;
 
@@ -32,7 +27,7 @@ pub fn measure(run: &mut Run) {
             add(measure::GROWN_START, fleet::start(&lab, count, &[]));
             let usage = Usage(lab.n1.pid().expect("the agent runs"));
             add(measure::GROWN_MEMORY, real(usage.peak_memory()) / 1024.0);
-            add(measure::MAP_MEMORY, real(map_bytes(&lab)) / real(1 << 20));
+            add(measure::MAP_MEMORY, maps::mebibytes(&lab));
             lab.n1.stop(Signal::SIGTERM);
             add(measure::GROWN_RESTART, fleet::start(&lab, count, &[]));
         }
@@ -63,17 +58,4 @@ fn populate(count: u32) -> Lab {
         lab.cluster.set(&format!("fleet-{first}"), &objects);
     }
     lab
-}
-
-/// What the kernel charges for the pinned maps.
-fn map_bytes(lab: &Lab) -> u64 {
-    let folder = lab.n1.map_pin(names::FLOWS).with_file_name("");
-    let pins = fs::read_dir(folder).expect("the maps are pinned").flatten();
-    let charge = |map: MapData| {
-        let path = format!("/proc/self/fdinfo/{}", map.fd().as_fd().as_raw_fd());
-        field(&fs::read_to_string(path).ok()?, "memlock:")
-    };
-    pins.filter(|pin| pin.path().is_file())
-        .map(|pin| MapData::from_pin(pin.path()).ok().and_then(charge).expect("the map has a size"))
-        .sum()
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use weir::dataplane::{self, Access, Maps};
 use weir_abi::{Flow, FlowKey, family, protocol, state};
-use weir_lab::{Lab, Port, Service, Slice};
+use weir_lab::{Lab, Port, Service, Signal, Slice};
 
 use super::{Entrant, control};
 use crate::contender::Contender::{Nothing, Weir};
@@ -26,6 +26,7 @@ pub fn measure(run: &mut Run) {
         control.apply(service);
     }
     let (flows, changes) = (run.effort.collected_flows, run.effort.rounds * 2);
+    let room = format!("--max-flows={}", flows + flows / 2);
     let mut fresh = 10_000..;
     // A watching agent would slow the other contender, so they take whole turns.
     for (step, contender) in [Nothing, Weir].into_iter().enumerate() {
@@ -33,7 +34,7 @@ pub fn measure(run: &mut Run) {
         let Entrant { lab, .. } = &Entrant::new(contender, &control);
         if contender == Weir {
             // More than half full, the table is collected most often.
-            lab.n1.start(&[&format!("--max-flows={}", flows + flows / 2)]);
+            lab.n1.start(&[&room]);
         }
         mover.change(&control, lab);
         for _ in 0..changes {
@@ -50,7 +51,7 @@ pub fn measure(run: &mut Run) {
             }
         }
         if contender == Weir {
-            fill(lab, flows);
+            fill(lab, flows, &room);
             collect_garbage(run, lab, || mover.change(&control, lab));
         }
     }
@@ -74,8 +75,9 @@ fn many_ports(lab: &Lab) -> Service {
 }
 
 /// Writes both entries of `count` established connections.
-fn fill(lab: &Lab, count: u32) {
-    let maps = Maps::open(&lab.n1.pins(), Access::ReadWrite).expect("the maps are pinned");
+fn fill(lab: &Lab, count: u32, flag: &str) {
+    let open = || Maps::open(&lab.n1.pins(), Access::ReadWrite).expect("the maps are pinned").flows;
+    let mut flows = open();
     let address = |first: [u8; 4], number: u32| {
         IpAddr::from(Ipv4Addr::from_bits(u32::from_be_bytes(first) + number)).into()
     };
@@ -94,7 +96,13 @@ fn fill(lab: &Lab, count: u32) {
         forward.set_nat(&request, &FlowKey { destination: address([10, 128, 0, 1], 0), ..request });
         let reply = forward.peer_key(&request);
         back.set_nat(&reply, &request.reversed(reply.side));
-        maps.flows.put_all(&[request, reply], &[forward, back]).expect("the table has room");
+        while flows.put_all(&[request, reply], &[forward, back]).is_err() {
+            // The programs did not add these, so only a new agent's first pass finds them at once.
+            lab.n1.stop(Signal::SIGTERM);
+            lab.n1.start(&[flag]);
+            lab.n1.wait_for_log("the flow table has grown");
+            flows = open();
+        }
     }
 }
 

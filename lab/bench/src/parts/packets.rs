@@ -2,13 +2,16 @@
 
 use super::{Entrant, control};
 use crate::contender::Contender::{BareTc, BareXdp, Iptables, Nftables, Nothing, Weir, WeirXdp};
-use crate::measure::{FIRST_PACKET, FOREIGN_PACKET, NEW_FLOWS, PACKET, TWO_CORES};
+use crate::measure::{
+    FIRST_PACKET, FOREIGN_PACKET, LOCAL_PACKET, NEW_FLOWS, PACKET, POD_PACKET, TWO_CORES,
+};
 use crate::wire::{self, Route, Wire};
 use crate::{Run, bare, cores};
 
 pub fn measure(run: &mut Run) {
     let control = control();
     control.apply(&wire::service(&control));
+    control.apply(&wire::local_service(&control));
     let entrants = [Weir, WeirXdp, Nftables, Iptables, Nothing, BareTc, BareXdp].map(|contender| {
         let entrant = Entrant::new(contender, &control);
         let wire = Wire::new(&entrant.lab);
@@ -27,6 +30,13 @@ pub fn measure(run: &mut Run) {
         let route = if has_proxy { Route::Balancer } else { Route::Routed };
         if entrant.contender != Nothing {
             add(PACKET, wire.later_packet(route, packets));
+        }
+        if has_proxy {
+            add(LOCAL_PACKET, wire.later_packet(Route::LocalBalancer, packets));
+            add(POD_PACKET, wire.later_packet(Route::FromPod, packets));
+        } else if link.is_some() {
+            // A bare redirect is the limit of every path.
+            add(LOCAL_PACKET, wire.later_packet(route, packets));
         }
         if link.is_none() {
             add(FOREIGN_PACKET, wire.later_packet(Route::Routed, packets));
