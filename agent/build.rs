@@ -13,6 +13,8 @@ use object::{
     elf::SHT_STRTAB,
 };
 
+/// In `struct btf_ext_header`.
+const LINE_INFO_LENGTH: std::ops::Range<usize> = 20..24;
 const TARGET: &str = "bpfel-unknown-none";
 
 fn main() {
@@ -65,6 +67,14 @@ fn copy_stripped(from: &Path, to: &Path) -> Result<(), Box<dyn Error>> {
     for section in &mut elf.sections {
         let unused = [".debug_", ".rel.debug_", ".rel.BTF.ext"];
         section.delete |= unused.iter().any(|name| section.name.starts_with(name.as_bytes()));
+        if let SectionData::Data(data) = &mut section.data
+            && section.name.as_slice() == b".BTF.ext"
+            && env::var("PROFILE")? == "release"
+        {
+            // aya's parser copies all source lines for each function, which takes 25 MiB. They only
+            // annotate the verifier's log.
+            data.to_mut()[LINE_INFO_LENGTH].fill(0);
+        }
     }
     // LLVM keeps the sections' names among the symbols', and this writer keeps them apart.
     let names = elf.sections.add();

@@ -169,8 +169,7 @@ fn create(definition: &aya_obj::Map, name: &str, entries: u32, btf: &OwnedFd) ->
     Ok(map)
 }
 
-/// The parser copies a section's line info for each function in it. glibc would keep those
-/// megabytes, since the programs' code lies above them in the heap.
+/// glibc would keep the parser's megabytes, since the programs' code lies above them in the heap.
 fn release_freed_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it touches only memory that has been freed.
