@@ -230,9 +230,7 @@ impl Agent {
             self.notices.bind_failure(&self.cluster.model, &failure);
         }
         self.notices.remind(&self.cluster.model);
-        if let Ok(counters) = self.dataplane.maps().reasons() {
-            self.notices.shortages(&counters);
-        }
+        self.notices.shortages(self.dataplane.maps());
         self.telemetry.sample_cluster(staleness, self.notices.lost_claims());
         self.telemetry.sample_planner(&mut self.planner);
         self.telemetry.sample_gc(self.gc.stats(), self.gc.affinities());

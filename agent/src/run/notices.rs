@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tracing::{info, warn};
 use weir_abi::Reason;
 
-use crate::dataplane::flag_for;
+use crate::dataplane::{Maps, flag_for};
 use crate::http::BindFailure;
 use crate::k8s::{Recorder, Severity};
 use crate::model::{Model, Problem, ServiceKey, ServiceView};
@@ -129,9 +129,9 @@ impl Notices {
     }
 
     /// Warns of what has run out since the last reading.
-    pub fn shortages(&mut self, counters: &[(Reason, u64)]) {
+    pub fn shortages(&mut self, maps: &Maps) {
         for (index, (counter, reason)) in SHORTAGES.into_iter().enumerate() {
-            let count = counters.iter().find(|(it, _)| *it == counter).map(|(_, count)| *count);
+            let count = maps.total(counter).ok();
             let before = std::mem::replace(&mut self.shortages[index], count);
             if before.is_some() && count > before {
                 self.on_node(reason, reason, counter.meaning());
