@@ -7,7 +7,8 @@ use weir_tests::{Builder, Part};
 
 use crate::assert_everything_is_served;
 
-fn guests_are_strangers(builder: Builder) {
+/// `owner` answers for an address that is both a guest's and a frontend's.
+fn guests_are_strangers(builder: Builder, owner: &str) {
     let lab = builder.start();
     assert_everything_is_served(&lab);
 
@@ -24,16 +25,17 @@ fn guests_are_strangers(builder: Builder) {
     lab.serve(&lab.a2, "guest", address, ECHO_PORT);
     let service = lab.service().on_port(ECHO_PORT).backends(&[&lab.a1]).balancer(address);
     let service = lab.deploy(service);
-    lab.probes(&[&lab.router], service.external()).source(SECOND_GATEWAY).reach(&["guest"]);
+    lab.probes(&[&lab.router], service.external()).source(SECOND_GATEWAY).reach(&[owner]);
 }
 
 #[test]
 fn macvlan_guests_are_left_alone_and_served_like_outsiders() {
-    with_and_without_xdp(|builder| guests_are_strangers(builder.beside(&[Part::Macvlan])));
+    with_and_without_xdp(|builder| guests_are_strangers(builder.beside(&[Part::Macvlan]), "guest"));
 }
 
 #[test]
 #[ignore = "needs a kernel with ipvlan"]
 fn ipvlan_guests_are_left_alone_and_served_like_outsiders() {
-    with_and_without_xdp(|builder| guests_are_strangers(builder.beside(&[Part::Ipvlan])));
+    // They share the node's link address, which the compatibility page lists as a limit.
+    with_and_without_xdp(|builder| guests_are_strangers(builder.beside(&[Part::Ipvlan]), "a1"));
 }

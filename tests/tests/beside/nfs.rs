@@ -81,7 +81,7 @@ fn an_nfs_mount_reaches_a_service_from_outside_weirs_cgroup() {
 #[ignore = "needs a kernel with NFS"]
 fn an_nfs_mount_reaches_a_service_through_the_socket_hooks() {
     let lab = lab_in_vm();
-    lab.n1.sh(&format!("mount -t cgroup2 root {}", lab.n1.cgroup_root().display()));
+    lab.n1.sh(&format!("umount {0}; mount -t cgroup2 root {0}", lab.n1.cgroup_root().display()));
     lab.n1.start(&[]);
     mounts_and_reconnects(&lab);
 }
