@@ -82,10 +82,9 @@ impl Route {
         if !self.is_by(here) {
             return false;
         }
-        let [a, b, c, d] = self.lookup.destination;
+        let to_source: Address = bytemuck::must_cast(self.lookup.destination);
         self.look_up(hook, packet, flow, false);
-        let [e, f, g, h] = self.lookup.destination;
-        self.is_by(here) && (a ^ e) | (b ^ f) | (c ^ g) | (d ^ h) == 0
+        self.is_by(here) && to_source == bytemuck::must_cast(self.lookup.destination)
     }
 
     /// Sets the flow's next hop to that of the translated packet.
