@@ -91,10 +91,13 @@ fn shortages_in_the_programs(lab: &Lab) {
     lab.n1.stop(Signal::SIGTERM);
     // The table would not shrink below the flows that earlier traffic has left in it.
     stdout_of(&mut lab.n1.weir(&["cleanup"]));
-    lab.n1.start(&["--snat-ports=61000-61000", "--max-flows=16"]);
+    lab.n1.start(&["--snat-ports=61000-61000", "--max-flows=16", "--max-pending-flows=16"]);
     lab.settle();
     let inside = lab.c1.tcp(service.cluster_ip(Family::V4));
-    let _beyond_the_table: Vec<_> = (0..20).map(|_| inside.hold()).collect();
+    // Closed flows stay in the table until a new one needs their room.
+    for _ in 0..40 {
+        inside.answer();
+    }
     assert!(wait_for_event(lab, "n1", "FlowTableFull").contains("--max-flows"));
 
     let outside = lab.client.tcp(service.vip(Family::V4));
