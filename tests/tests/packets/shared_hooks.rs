@@ -438,7 +438,8 @@ fn shape_a_pod_before_weir_has_filters() -> bool {
         let (problems, shown) = (device.problems.concat(), shown());
         if problems.is_empty() {
             lab.probes(&[&lab.n1], inwards.external()).reach(&["shaped"]);
-            assert_eq!(shown.matches("weir_ingress").count(), 1, "{shown}");
+            let actions = shown.lines().filter(|line| line.contains("weir_ingress"));
+            assert_eq!(actions.count(), 1, "{shown}");
             assert!(shown.find("weir_ingress") < shown.find("mirred"), "{shown}");
             assert_eq!(findings(&lab.n1), "");
         } else {
