@@ -14,6 +14,7 @@ const IPV4_CLUSTER_CIDR: &str = "--cluster-cidr=10.244.0.0/16";
 const IPV4_NODE_PORT_RANGES: &str = "--nodeport-addresses=192.0.2.0/24,127.0.0.0/8";
 const PRIMARY_NODE_PORTS: &str = "--nodeport-addresses=primary";
 const GATEWAY_NODE_PORTS: &str = "--nodeport-addresses=10.244.0.0/16,fd00:244::/32";
+const NO_LOOPBACK_NODE_PORTS: &str = "--iptables-localhost-nodeports=false";
 const USUAL_ZONES: [Option<&str>; STEPS] = [Some("zone-1"); STEPS];
 
 /// What every other group of four batches runs beside, in turn. These need no unusual kernel.
@@ -72,7 +73,7 @@ impl Setup {
             "--nodeport-addresses=0.0.0.0/0",
             GATEWAY_NODE_PORTS,
             IPV4_NODE_PORT_RANGES,
-            "--iptables-localhost-nodeports=false",
+            NO_LOOPBACK_NODE_PORTS,
         ];
         let mut choose = |lists: &[&[&'static str]]| -> Vec<_> {
             lists.iter().map(|list| pick(rng, list)).filter(|flag| !flag.is_empty()).collect()
@@ -99,13 +100,17 @@ impl Setup {
         flags
     }
 
-    /// Whether `--nodeport-addresses` leaves out this frontend's address.
+    /// Whether NodePorts are not served on this frontend's address. They never are on `::1`.
     pub fn leaves_out(&self, frontend: Frontend, family: Family) -> bool {
         match frontend {
             Frontend::NodePort => self.settings.contains(&GATEWAY_NODE_PORTS),
             Frontend::GatewayNodePort => {
                 self.settings.contains(&PRIMARY_NODE_PORTS)
                     || self.has_uneven_node_ports() && family == Family::V4
+            }
+            Frontend::LoopbackNodePort => {
+                let without = [PRIMARY_NODE_PORTS, GATEWAY_NODE_PORTS, NO_LOOPBACK_NODE_PORTS];
+                family == Family::V6 || without.iter().any(|it| self.settings.contains(it))
             }
             _ => false,
         }
