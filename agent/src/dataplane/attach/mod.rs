@@ -22,7 +22,7 @@ use super::pins::{self, PinDir};
 use super::programs::Programs;
 use super::sys::{Kind, link};
 pub use hook::{Hook, Outcome};
-use hook::{WAITING_NOTE, open_hook};
+use hook::{Side, WAITING_NOTE, open_hook};
 pub use pinned::{Mechanism, PinnedHook, Target, detach_all, pinned_hooks, remove_stray_filters};
 pub use survey::{Order, Survey};
 pub use tc::{Placement, Site};
@@ -69,27 +69,19 @@ impl<'a> Attacher<'a> {
 
     /// Whether another owner has a program or filter beside `hook`, which is at ingress.
     pub(crate) fn is_ingress_shared(&mut self, ifindex: u32, hook: Hook) -> Result<bool> {
-        let (name, side) = (hook.program(), hook::Side::Ingress);
-        let pin = self.path(Target::Device(ifindex), name);
-        self.tc.is_shared(Request { ifindex, side, name, pin: &pin, site: Site::default() })
+        self.is_shared(ifindex, Side::Ingress, hook.program())
     }
 
     /// Whether another owner has a program, filter or qdisc on an Ethernet device.
     pub(crate) fn is_busy(&mut self, ifindex: u32) -> Result<bool> {
-        use program::{EGRESS, INGRESS};
-        for (name, side) in [(INGRESS, hook::Side::Ingress), (EGRESS, hook::Side::Egress)] {
-            let pin = self.path(Target::Device(ifindex), name);
-            if self.tc.is_shared(Request {
-                ifindex,
-                side,
-                name,
-                pin: &pin,
-                site: Site::default(),
-            })? {
-                return Ok(true);
-            }
-        }
-        Ok(qdiscs::has_root(&mut self.tc.clsact.socket, ifindex)?)
+        Ok(self.is_shared(ifindex, Side::Ingress, program::INGRESS)?
+            || self.is_shared(ifindex, Side::Egress, program::EGRESS)?
+            || qdiscs::has_root(&mut self.tc.clsact.socket, ifindex)?)
+    }
+
+    fn is_shared(&mut self, ifindex: u32, side: Side, name: &str) -> Result<bool> {
+        let pin = self.path(Target::Device(ifindex), name);
+        self.tc.is_shared(Request { ifindex, side, name, pin: &pin, site: Site::default() })
     }
 
     /// Tells `weir status` whether a device's hooks wait for its CNI.
