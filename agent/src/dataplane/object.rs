@@ -24,7 +24,7 @@ use super::options::Options;
 use super::programs::Programs;
 use super::refusal::{explained, remedy};
 use super::segments::{Grower, Segments};
-use super::sizes::{Sizes, flag_for};
+use super::sizes::{Sizes, bytes_when_empty, flag_for};
 use super::sys::load::{self, Code};
 use super::{logs, memory};
 
@@ -67,13 +67,8 @@ impl Object {
     /// With the entries that the map may come to hold.
     pub fn shape(&self, name: &str) -> Shape {
         let map = &self.parsed.maps[name];
-        Shape {
-            map_type: map.map_type(),
-            key_size: map.key_size(),
-            value_size: map.value_size(),
-            max_entries: self.sizes.entries(name).unwrap_or(map.max_entries()),
-            flags: map.map_flags(),
-        }
+        let max_entries = self.sizes.entries(name).unwrap_or(map.max_entries());
+        Shape { max_entries, ..shape_of(map) }
     }
 
     /// An empty map. Where it can grow, it starts with room for at least `entries`.
@@ -147,9 +142,24 @@ impl Object {
     }
 }
 
+fn shape_of(map: &aya_obj::Map) -> Shape {
+    Shape {
+        map_type: map.map_type(),
+        key_size: map.key_size(),
+        value_size: map.value_size(),
+        max_entries: map.max_entries(),
+        flags: map.map_flags(),
+    }
+}
+
 fn create(definition: &aya_obj::Map, name: &str, entries: u32, btf: &OwnedFd) -> Result<RawMap> {
     let mut sized = definition.clone();
     sized.set_max_entries(entries);
+    // Some kernels fail such a map, and others kill the process that asks for it.
+    if memory::memory_limit().is_some_and(|limit| bytes_when_empty(&shape_of(&sized)) > limit) {
+        let remedy = memory::remedy(flag_for(name).unwrap_or("--max-flows"));
+        bail!("cannot make {name} with {entries} entries{remedy}");
+    }
     let made = MapData::create(sized, name, Some(btf.as_fd())).map_err(|error| {
         let MapError::CreateError { io_error: error, .. } = error else { return error.into() };
         let remedy = match (error.raw_os_error(), flag_for(name)) {

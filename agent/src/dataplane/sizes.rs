@@ -1,12 +1,16 @@
 //! How large the maps are.
 
+use aya_obj::generated::bpf_map_type;
 use weir_abi::{Affinity, AffinityKey, Flow, FlowKey, SocketKey, SocketPeer, names};
 
+use super::map::Shape;
 use super::memory::memory_limit;
 
 /// One entry for each direction. A flow that is masqueraded through the stack counts twice.
 const ENTRIES_PER_FLOW: u32 = 2;
 const KI: u32 = 1024;
+/// The bytes of a hash map's bucket.
+const BUCKET: u64 = 16;
 /// How many flows may open while the flow table is copied.
 const MOST_WHILE_COPYING: u32 = 8 * KI;
 
@@ -75,7 +79,6 @@ impl Sizes {
     /// About the most that a kernel charges for the maps with a full flow table and no Services.
     pub(crate) fn bytes_when_full(&self) -> u64 {
         const FIXED: u64 = 12 << 20;
-        const BUCKET: u64 = 16;
         // An LRU is allocated in one piece.
         let costs = [
             (names::FLOWS, BUCKET + allocated(element::<FlowKey, Flow>())),
@@ -131,6 +134,21 @@ impl Sizes {
             _ => u32::MAX,
         };
         self.entries(map).map(|limit| if limit / 2 < first { limit } else { first })
+    }
+}
+
+/// The least that the kernel allocates when it makes a map.
+pub(super) fn bytes_when_empty(shape: &Shape) -> u64 {
+    let [entries, key, value] = [shape.max_entries, shape.key_size, shape.value_size].map(u64::from);
+    let buckets = BUCKET * entries.next_power_of_two();
+    if shape.is(bpf_map_type::BPF_MAP_TYPE_ARRAY) {
+        entries * value
+    } else if shape.is(bpf_map_type::BPF_MAP_TYPE_LRU_HASH) {
+        buckets + entries * (key + value)
+    } else if shape.is(bpf_map_type::BPF_MAP_TYPE_HASH) {
+        buckets
+    } else {
+        0
     }
 }
 
