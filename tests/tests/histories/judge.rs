@@ -48,6 +48,10 @@ pub enum ByDesign {
     /// A late RST of the last connection on a client's port ends its flow, so the new one's next SYN
     /// chooses afresh. conntrack no longer knows that RST.
     ReopensOnRepeatedSyn,
+    /// conntrack ends a handshake on any RST that is not ahead of its SYN, so a late one of the last
+    /// connection costs the next its first answer. That needs an entry of its own, which a new
+    /// backend gives it before the kernel's NAT would.
+    NeedsAnotherSyn,
 }
 
 #[derive(Debug, Default)]
@@ -189,6 +193,13 @@ impl Case<'_> {
         self.packet.opens() && self.previous().is_some()
     }
 
+    /// Whether this is a SYN-ACK, and an RST of the last connection has followed the latest SYN.
+    fn answers_an_ended_handshake(&self) -> bool {
+        matches!(self.packet.content, Content::Segment(segment, _) if segment.syn)
+            && self.packet.side == Side::Server
+            && self.conversation().is_some_and(|it| it.met_late_reset)
+    }
+
     fn is_closed(&self) -> bool {
         self.conversation().is_some_and(|it| it.ends.is_closed())
     }
@@ -242,6 +253,7 @@ impl Case<'_> {
             (true, false) if self.may_reopen() && !weir.seats.is_empty() => {
                 Some(ByDesign::ReopensOnRepeatedSyn)
             }
+            (true, false) if self.answers_an_ended_handshake() => Some(ByDesign::NeedsAnotherSyn),
             (true, false) if self.is_owed() && !self.is_cut() => {
                 require(self.lacks_port(), Fault::Lost)?;
                 Some(ByDesign::RefusesWithoutPort)

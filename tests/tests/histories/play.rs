@@ -21,9 +21,15 @@ pub struct Conversation {
     pub seats: Option<[Seat; 2]>,
     /// Whether weir has delivered its SYN, which the kernel may have refused.
     pub has_opened: bool,
+    /// Whether its client's RST for an earlier connection has crossed since its latest SYN.
+    pub met_late_reset: bool,
 }
 
 impl Conversation {
+    fn new(socket: usize, ends: Connection, seats: Option<[Seat; 2]>) -> Self {
+        Self { socket, ends, seats, has_opened: seats.is_some(), met_late_reset: false }
+    }
+
     pub fn is_live(&self) -> bool {
         self.ends.is_held_by(Side::Client) && self.ends.is_held_by(Side::Server)
     }
@@ -145,7 +151,7 @@ impl Play {
             // Some begin just before the numbers wrap.
             Connection::default().after(ahead.map(|ahead| (ahead - 1990).wrapping_neg()))
         };
-        self.conversations.push(Conversation { socket, ends, seats: None, has_opened: false });
+        self.conversations.push(Conversation::new(socket, ends, None));
         writeln!(self.transcript, "socket {socket} begins a connection").unwrap();
     }
 
@@ -272,6 +278,13 @@ impl Play {
         for (visited, outcome) in self.visited.iter_mut().zip(outcomes) {
             visited.extend(outcome.seats.iter().map(|&seat| (packet.socket, seat)));
         }
+        if let (Content::Segment(segment, _), Some(latest)) =
+            (packet.content, self.conversation(packet.socket, 0))
+        {
+            let is_own = packet.conversation == Some(latest);
+            let met = &mut self.conversations[latest].met_late_reset;
+            *met = if is_own { *met && !segment.opens() } else { *met || segment.reset };
+        }
         // The end of the last connection on its ports may give a repeated SYN another server.
         if let Some(index) = packet.conversation.filter(|_| packet.opens()) {
             let conversation = &mut self.conversations[index];
@@ -318,12 +331,7 @@ impl Play {
                 let is_known = latest.is_some_and(|it| it.is_live() && it.seats == Some(seats));
                 if !is_known && seats.iter().all(serves) {
                     let ends = Connection::default();
-                    self.conversations.push(Conversation {
-                        socket,
-                        ends,
-                        seats: Some(seats),
-                        has_opened: true,
-                    });
+                    self.conversations.push(Conversation::new(socket, ends, Some(seats)));
                 }
             }
             _ => {}
