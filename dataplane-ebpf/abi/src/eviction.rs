@@ -3,7 +3,7 @@
 use crate::{Flow, Reason, protocol, state, tick};
 
 /// How many flows are looked at before the new one is refused.
-pub const ATTEMPTS: u32 = 32;
+pub const ATTEMPTS: u32 = 48;
 /// Before this attempt, a flow that has had its answer is spared.
 const ATTEMPTS_ON_UNANSWERED: u32 = 24;
 

@@ -51,6 +51,7 @@ extern "C" fn try_candidate(attempt: u32, Search(draft): &mut Search) -> Step {
     sys::copy(key, candidate);
     if let Some(request) = table::find(key)
         && request.reply == 0
+        && !is_parent(request, &draft.untranslated_reply)
         && let Some(reason) = eviction::reason(key.protocol, request, attempt, now)
     {
         table::remove(key, request);
@@ -59,4 +60,12 @@ extern "C" fn try_candidate(attempt: u32, Search(draft): &mut Search) -> Step {
         return Step::Break;
     }
     Step::Continue
+}
+
+/// Whether `request` sent the packet in hand into the stack, and is yet to be masqueraded.
+#[inline(always)]
+fn is_parent(request: &Flow, reply: &FlowKey) -> bool {
+    request.masquerade != 0
+        && request.to.source_port == reply.destination_port
+        && request.to.source == reply.destination
 }

@@ -108,7 +108,8 @@ fn running_out_of_source_ports_hurts_one_backend_until_a_flow_ends() {
             }
 
             held.pop();
-            probe.reaches(&["b1"]);
+            // Twice, since the port's next holder must give it up too.
+            assert_eq!([(); 2].map(|()| probe.answer().peer.port()), [61_007; 2]);
         }
         lab.n1.wait_for_log("--snat-ports");
     });

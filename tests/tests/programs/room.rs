@@ -43,6 +43,21 @@ fn a_flood_evicts_only_its_own_flows_and_each_is_counted() {
 }
 
 #[test]
+fn a_flow_does_not_evict_itself_to_be_masqueraded() {
+    let (rig, sites) = small();
+    rig.serve(UDP, sites.frontend, &[sites.local_pod], |_| {});
+    for port in 1..=2000 {
+        let query = from_port(&sites, UDP, port);
+        let inside = query.clone().to(sites.local_pod);
+        arrives(&rig, &query).is(Action::Pass, &inside.bytes());
+        let source = rig.run(Hook::Egress, Link::Pod, &inside.bytes()).source();
+        rig.run(Hook::Ingress, Link::Pod, &inside.clone().from(source).answer().bytes());
+        leaves(&rig, &inside.answer()).is(Action::Pass, &query.answer().bytes());
+    }
+    assert_eq!(rig.maps().total(Reason::EvictedUnanswered).unwrap(), 0);
+}
+
+#[test]
 fn a_table_of_established_flows_refuses_the_next() {
     let (rig, sites) = small();
     (1..=ROOM).for_each(|port| establish(&rig, &sites, port));
