@@ -139,7 +139,8 @@ impl Sizes {
 
 /// The least that the kernel allocates when it makes a map.
 pub(super) fn bytes_when_empty(shape: &Shape) -> u64 {
-    let [entries, key, value] = [shape.max_entries, shape.key_size, shape.value_size].map(u64::from);
+    let [entries, key, value] =
+        [shape.max_entries, shape.key_size, shape.value_size].map(u64::from);
     let buckets = BUCKET * entries.next_power_of_two();
     if shape.is(bpf_map_type::BPF_MAP_TYPE_ARRAY) {
         entries * value
