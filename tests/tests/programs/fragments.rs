@@ -26,6 +26,21 @@ fn later_fragments_follow_their_first() {
 }
 
 #[test]
+fn a_last_fragment_of_any_length_gets_the_id_of_its_first() {
+    each(&[UDP], |rig, sites, protocol| {
+        let (sent, _) = establish_direct(rig, sites, protocol);
+        for size in 1193..=1208 {
+            let pieces = sent.clone().sized(size).fragments(1200);
+            let ids = pieces.iter().map(|bytes| id_of(&bytes_arrive(rig, bytes).bytes));
+            assert!(
+                matches!(ids.collect::<Vec<_>>()[..], [first, last] if first == last),
+                "{size}"
+            );
+        }
+    });
+}
+
+#[test]
 fn two_clients_that_use_one_id_reach_the_backend_with_two() {
     each(&[UDP], |rig, sites, protocol| {
         rig.serve(protocol, sites.frontend, &[sites.remote_pod], |_| {});
