@@ -120,6 +120,8 @@ spec:
               value: /var/lib/kube-proxy/config.conf
             - name: WEIR_PIN_DIR
               value: /host/bpf/weir
+            - name: WEIR_TUNNEL_KEY_FILE
+              value: /etc/weir/tunnel/keys
             - name: WEIR_NODE_NAME
               valueFrom:
                 fieldRef:
@@ -149,6 +151,8 @@ spec:
               value: /var/lib/kube-proxy/config.conf
             - name: WEIR_PIN_DIR
               value: /host/bpf/weir
+            - name: WEIR_TUNNEL_KEY_FILE
+              value: /etc/weir/tunnel/keys
             - name: WEIR_NODE_NAME
               valueFrom:
                 fieldRef:
@@ -174,6 +178,9 @@ spec:
               mountPath: /run/weir
             - name: tmp
               mountPath: /tmp
+            - name: tunnel
+              mountPath: /etc/weir/tunnel
+              readOnly: true
           resources:
             requests:
               cpu: 50m
@@ -205,3 +212,9 @@ spec:
           emptyDir: {}
         - name: tmp
           emptyDir: {}
+        - name: tunnel
+          secret:
+            secretName: weir-tunnel
+            defaultMode: 0400
+            # Without it, Services are masqueraded.
+            optional: true

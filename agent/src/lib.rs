@@ -24,6 +24,7 @@ pub mod plan;
 pub mod run;
 pub mod suggest;
 pub mod text;
+mod tunnel;
 pub mod units;
 
 pub use compat::root::*;

@@ -1,7 +1,8 @@
 //! weir's programs.
 //!
-//! The `hooks` call five stages in turn: `parse`, `conntrack`, `lb`, `nat` and `forward`. A stage
-//! imports no other. What it reads and changes is in its signature, and in the maps.
+//! The `hooks` call five stages in turn: `parse`, `conntrack`, `lb`, `nat` and `forward`, and for some
+//! flows `tunnel`. A stage imports no other. What it reads and changes is in its signature, and in
+//! the maps.
 //!
 //! Three limits of the verifier shape this code. A call chain has 8 frames and 512 bytes of stack,
 //! so tc keeps its working state in a per-CPU map. A function that is not inlined takes at most five
@@ -13,6 +14,7 @@
 #![expect(clippy::inline_always, reason = "what is inlined decides what the verifier can prove")]
 #![expect(clippy::cast_possible_truncation, reason = "header fields are cut from wider registers")]
 
+mod allowance;
 mod clock;
 mod conntrack;
 mod context;
@@ -25,6 +27,7 @@ mod packet;
 mod parse;
 mod report;
 mod sys;
+mod tunnel;
 
 /// `bpf_fib_lookup` is only for programs under a GPL-compatible licence.
 #[unsafe(link_section = "license")]

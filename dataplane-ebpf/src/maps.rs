@@ -14,7 +14,7 @@ use weir_abi::{
     Address, Affinity, AffinityKey, Backend, BackendKey, COUNTER_SLOTS, Config, Device,
     FamilyConfig, Flow, FlowKey, Frontend, FrontendKey, LocalAddress, Member, MemberKey, PortUse,
     Prefix, PresenceFilter, RangeKey, Runtime, Service, SocketKey, SocketPeer, TraceEvent,
-    TraceFilter, Traffic, family, prefix_list,
+    TraceFilter, Traffic, family, prefix_list, rendezvous::Seeds,
 };
 
 use crate::sys;
@@ -34,6 +34,10 @@ static MORE_FRONTENDS: More<FrontendKey, Frontend> = ArrayOfMaps::new();
 static BACKENDS: Sparse<BackendKey, Backend> = HashMap::new();
 #[btf_map(name = "more_backends")]
 static MORE_BACKENDS: More<BackendKey, Backend> = ArrayOfMaps::new();
+#[btf_map(name = "weir_seeds")]
+static SEEDS: Sparse<BackendKey, Seeds> = HashMap::new();
+#[btf_map(name = "more_seeds")]
+static MORE_SEEDS: More<BackendKey, Seeds> = ArrayOfMaps::new();
 #[btf_map(name = "weir_members")]
 static MEMBERS: Sparse<MemberKey, Member> = HashMap::new();
 #[btf_map(name = "more_members")]
@@ -150,6 +154,11 @@ pub fn frontend<'run>(key: &FrontendKey) -> Option<&'run Frontend> {
 #[inline(always)]
 pub fn backend<'run>(key: &BackendKey) -> Option<&'run Backend> {
     find_in_either(&BACKENDS, &MORE_BACKENDS, key)
+}
+
+#[inline(always)]
+pub fn seeds<'run>(key: &BackendKey) -> Option<&'run Seeds> {
+    find_in_either(&SEEDS, &MORE_SEEDS, key)
 }
 
 #[inline(always)]

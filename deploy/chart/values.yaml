@@ -23,6 +23,11 @@ existingConfigMap: ""
 # Whose connections are translated in the socket: host, all, or "off" for no cgroup hook.
 socketLb: host
 
+tunnel:
+  # A Secret whose entry `keys` holds the tunnel's keys, in place of the one that the chart makes. For
+  # `helm template` and other tools that cannot read the cluster, and would make a new key each time.
+  existingSecret: ""
+
 # More flags for `weir run`. For example: [--xdp=eth*]
 extraArgs: []
 

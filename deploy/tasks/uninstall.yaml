@@ -103,6 +103,8 @@ spec:
               value: /var/lib/kube-proxy/config.conf
             - name: WEIR_PIN_DIR
               value: /host/bpf/weir
+            - name: WEIR_TUNNEL_KEY_FILE
+              value: /etc/weir/tunnel/keys
             - name: WEIR_NODE_NAME
               valueFrom:
                 fieldRef:
@@ -140,6 +142,8 @@ spec:
               value: /var/lib/kube-proxy/config.conf
             - name: WEIR_PIN_DIR
               value: /host/bpf/weir
+            - name: WEIR_TUNNEL_KEY_FILE
+              value: /etc/weir/tunnel/keys
             - name: WEIR_NODE_NAME
               valueFrom:
                 fieldRef:

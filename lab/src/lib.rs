@@ -34,6 +34,7 @@ mod sandbox;
 mod service;
 mod socket_maker;
 pub mod tools;
+pub mod tunnel;
 pub mod usage;
 mod wait;
 

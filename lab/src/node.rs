@@ -42,6 +42,7 @@ pub struct Node {
     source_flag: String,
     pub(crate) flags: Vec<String>,
     running: Mutex<Option<Process>>,
+    key_file: PathBuf,
     pods: AtomicU32,
     balancer_addresses: AtomicU32,
 }
@@ -64,7 +65,10 @@ impl Node {
     ) -> Self {
         let name = format!("n{number}");
         let machine = Machine::new(Some(&name), sandbox.cgroup(&name));
+        let key_file = sandbox.folder.join(format!("{name}.key"));
+        fs::write(&key_file, crate::tunnel::KEY).expect("the lab's folder can be written");
         Self {
+            key_file,
             host: Host::new(&name, addresses::node(number), &machine),
             number,
             log: sandbox.folder.join(format!("{name}.log")),
@@ -131,6 +135,14 @@ impl Node {
         Path::new(CGROUP_MOUNT)
     }
 
+    /// Replaces the tunnel's key file in one step, as a kubelet does.
+    pub fn set_keys(&self, keys: &[&str]) {
+        let draft = self.key_file.with_extension("draft");
+        fs::write(&draft, keys.join("\n"))
+            .and_then(|()| fs::rename(&draft, &self.key_file))
+            .expect("the lab's folder can be written");
+    }
+
     /// How this process reaches the pin directory.
     pub fn pins(&self) -> PathBuf {
         self.reach(self.pin_dir())
@@ -142,6 +154,7 @@ impl Node {
         command.args(arguments).arg("--pin-dir").arg(self.pin_dir());
         if matches!(arguments.first(), Some(&("run" | "preflight"))) {
             command.arg("--cgroup-root").arg(self.cgroup_root());
+            command.env("WEIR_TUNNEL_KEY_FILE", &self.key_file);
         }
         command
     }

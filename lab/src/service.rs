@@ -182,6 +182,12 @@ impl Service {
             .with("sessionAffinityConfig", json!({"clientIP": {"timeoutSeconds": seconds}}))
     }
 
+    /// Sets the annotation `weir/NAME`.
+    pub fn annotated(mut self, name: &str, value: &str) -> Self {
+        self.metadata["annotations"][format!("weir/{name}")] = value.into();
+        self
+    }
+
     /// Sets any field of the spec.
     pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.spec[field] = value.into();

@@ -30,6 +30,7 @@ fn installs(lab: &Lab) {
     the_rendered_chart_cleans_nothing_up(lab);
     bad_values_are_refused_by_name(lab);
     an_address_stands_in_for_kube_proxy(lab);
+    the_tunnels_key_is_made_once_and_kept(lab);
     let service = the_shipped_role_is_enough(lab);
     uninstalling_waits_for_the_last_node(lab);
     the_uninstaller_refuses_until_the_daemonset_is_gone(lab, &service);
@@ -120,6 +121,18 @@ fn an_address_stands_in_for_kube_proxy(lab: &Lab) {
     let accepted =
         kubectl(lab, "create --validate=strict --dry-run=server --filename LAB/hooks.yaml");
     assert!(accepted.contains("daemonset.apps/weir-uninstall"), "{accepted}");
+}
+
+fn the_tunnels_key_is_made_once_and_kept(lab: &Lab) {
+    let keys = || kubectl(lab, "get secret weir-tunnel --template={{.data.keys|base64decode}}");
+    assert!(keys().len() >= 32, "{}", keys());
+    kubectl(lab, r#"patch secret weir-tunnel --patch={"stringData":{"keys":"old\nnew"}}"#);
+    helm(lab, "upgrade weir DEPLOY/chart --reuse-values");
+    assert_eq!(keys(), "old\nnew");
+
+    let values = "existingConfigMap=x,tunnel.existingSecret=mine";
+    let rendered = helm(lab, &format!("template weir DEPLOY/chart --set={values}"));
+    assert!(rendered.contains("secretName: mine") && !rendered.contains("kind: Secret"));
 }
 
 fn the_shipped_role_is_enough(lab: &Lab) -> Service {

@@ -32,6 +32,8 @@ fn render(purpose: &str, settings: &str) -> Result<String> {
     let rendered = command("helm")
         .args(["template", "weir", "deploy/chart", "--namespace=kube-system"])
         .arg(format!("--set=existingConfigMap=kube-proxy,{settings}"))
+        // A key in a published file would be everybody's.
+        .arg("--set=tunnel.existingSecret=weir-tunnel")
         .read()?;
     let lines = rendered.lines().filter(|line| !line.is_empty() && !line.starts_with("# Source:"));
     Ok([GENERATED, &format!("# {purpose}")]

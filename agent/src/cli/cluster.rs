@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use clap::Arg;
+use weir_abi::balancing::Balancing;
 
 use crate::config::{Flags, Settings};
 use crate::dataplane::Maps;
@@ -36,17 +37,23 @@ fn shorten_help(arg: Arg) -> Arg {
 }
 
 impl ClusterFlags {
+    pub fn balancing(&self) -> Balancing {
+        self.flags.additions().balancing()
+    }
+
     pub fn settings(&self) -> Result<Settings> {
         Ok(self.flags.load()?.settings)
     }
 }
 
 /// The cluster as it is now. Where `maps` tell how the agent runs, they count above the flags.
-pub fn read(settings: &Settings, maps: Option<&Maps>) -> Result<Model> {
+pub fn read(settings: &Settings, mut defaults: Balancing, maps: Option<&Maps>) -> Result<Model> {
     let mut policy = node_config::policy(settings);
     if let Some(maps) = maps {
-        let guarded = maps.config.only()?.guard_service_ranges == 1;
-        policy.mode = if guarded { Mode::Nftables } else { Mode::Iptables };
+        let config = maps.config.only()?;
+        policy.mode =
+            if config.guard_service_ranges == 1 { Mode::Nftables } else { Mode::Iptables };
+        defaults = config.default_balancing();
     }
     let mut model = if let Some(path) = &settings.manifests {
         k8s::snapshot_of_manifests(path, policy)?
@@ -56,6 +63,7 @@ pub fn read(settings: &Settings, maps: Option<&Maps>) -> Result<Model> {
             k8s::snapshot(&k8s::Client::new(&settings.api, None)?, policy).await
         })?
     };
+    model.set_defaults(defaults);
     if let Some(maps) = maps {
         let addresses = maps.addresses.entries().collect::<Result<Vec<_>, _>>();
         let addresses = addresses.context("cannot read the node's addresses")?.into_iter();

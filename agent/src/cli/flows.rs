@@ -151,7 +151,12 @@ impl<'a> Printer<'a> {
             flow.client.into(),
             flow.frontend.into(),
             flow.backend.into(),
-            if flow.source == flow.client { "-".into() } else { flow.source.into() },
+            match (flow.entry_node, flow.path) {
+                (Some(node), _) => format!("- (via {node})").into(),
+                (None, path) if path.starts_with("to-") => format!("- ({path})").into(),
+                _ if flow.source == flow.client => "-".into(),
+                _ => flow.source.into(),
+            },
             flow.state.name().into(),
             age(flow.age_seconds).into(),
             age(flow.idle_seconds).into(),

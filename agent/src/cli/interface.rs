@@ -13,12 +13,13 @@ use crate::host::plain::{Reason, Verdict};
 use crate::inspect::flows::{Flow, State};
 use crate::inspect::preflight::{Device, Preflight};
 use crate::inspect::services::{
-    Backend, ByFamily, Frontend, HealthCheck, Policy, Service, ServiceList, Traffic,
+    Backend, ByFamily, Frontend, HealthCheck, Item, Policy, Service, Traffic,
 };
 use crate::inspect::stack::Stack;
 use crate::inspect::trace::{Decision, Event};
 use crate::inspect::{Level, Tuple, status};
 use crate::netlink::netfilter::Family;
+use weir_abi::balancing::{Algorithm, Annotated, Balancing};
 
 const MANUAL: &str = include_str!("../../../docs/commands.md");
 
@@ -105,7 +106,12 @@ fn listing(in_detail: bool) -> Listing {
         ..service("web", vec![frontend("ClusterIP", "10.96.0.20", &[here, there]), balancer])
     };
     let odd = service("odd\u{1b}[2J", vec![frontend("ClusterIP", "fd00:96::21", &[])]);
-    Listing { list: ServiceList { items: vec![odd, web] }, in_detail }
+    let hashed = Balancing { algorithm: Algorithm::Maglev, ..Balancing::default() };
+    let items = vec![
+        Item::new(odd, Balancing::default(), Annotated::default()),
+        Item::new(web, hashed, Annotated { algorithm: true, external_traffic: false }),
+    ];
+    Listing { items, in_detail }
 }
 
 #[test]
@@ -126,6 +132,7 @@ fn flows() {
         backend: at("10.244.2.9:8080"),
         state: State::HalfClosed,
         path: "direct",
+        entry_node: None,
         confirmed: true,
         foreign: false,
         age_seconds: 185,

@@ -12,7 +12,7 @@ use super::output::{
 use super::target::NamespaceFlags;
 use crate::config::PinFlags;
 use crate::dataplane::{Access, Maps};
-use crate::inspect::services::{self, Backend, Frontend, Service, ServiceList};
+use crate::inspect::services::{self, Backend, Frontend, Item};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -41,15 +41,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     args.watch.print(args.output, || {
         // Opened each time, since a new agent may have replaced them.
         let maps = Maps::open(&args.pins.pin_dir, Access::ReadOnly)?;
-        Ok(Listing { list: services::read(&maps, &selector)?, in_detail: selector.name.is_some() })
+        Ok(Listing {
+            items: services::items(&maps, &selector)?,
+            in_detail: selector.name.is_some(),
+        })
     })?;
     Ok(ExitCode::SUCCESS)
 }
 
 #[derive(Serialize)]
 pub(super) struct Listing {
-    #[serde(flatten)]
-    pub list: ServiceList,
+    pub items: Vec<Item>,
     #[serde(skip)]
     pub in_detail: bool,
 }
@@ -58,22 +60,22 @@ impl Render for Listing {
     const KIND: &'static str = "ServiceList";
 
     fn render(&self, screen: &mut Screen) {
-        if self.list.items.is_empty() {
+        if self.items.is_empty() {
             screen.line("No Services are programmed.");
         } else if self.in_detail {
-            for (index, service) in self.list.items.iter().enumerate() {
+            for (index, service) in self.items.iter().enumerate() {
                 if index > 0 {
                     screen.blank();
                 }
                 describe(service, screen);
             }
         } else {
-            overview(&self.list.items, screen);
+            overview(&self.items, screen);
         }
     }
 }
 
-fn overview(services: &[Service], screen: &mut Screen) {
+fn overview(items: &[Item], screen: &mut Screen) {
     let mut table = TextTable::new([
         "SERVICE",
         "TYPE",
@@ -88,7 +90,8 @@ fn overview(services: &[Service], screen: &mut Screen) {
         "ENDPOINTS",
     ])
     .wide_columns(3);
-    for service in services {
+    for item in items {
+        let service = &item.service;
         let name = format!("{}/{}", service.namespace, service.name);
         // The counters are the whole Service's, so only its first row has them.
         let mut traffic = service.traffic.as_ref().map_or(["-"; 3].map(Cell::from), |traffic| {
@@ -101,7 +104,7 @@ fn overview(services: &[Service], screen: &mut Screen) {
         }
         for frontend in &service.frontends {
             let [flows, packets, bytes] = std::mem::take(&mut traffic);
-            let [kind, address, policy, backends, affinity, sources] = cells(frontend);
+            let [kind, address, policy, backends, affinity, sources] = cells(item, frontend);
             let endpoints = list(in_force(frontend).iter().map(Backend::at), 3).into();
             let name = (&name).into();
             table.row([
@@ -113,7 +116,8 @@ fn overview(services: &[Service], screen: &mut Screen) {
     table.print(screen);
 }
 
-fn describe(service: &Service, screen: &mut Screen) {
+fn describe(item: &Item, screen: &mut Screen) {
+    let service = &item.service;
     let name = format!("{}/{}", service.namespace, service.name);
     screen.spans(["Service:       ".into(), Tone::Strong.of(&name)]);
     screen.line(match &service.traffic {
@@ -123,6 +127,13 @@ fn describe(service: &Service, screen: &mut Screen) {
         }
         None => "Traffic:       not counted; see --service-metrics".into(),
     });
+    for (label, setting) in
+        [("Algorithm:", &item.algorithm), ("From outside:", &item.external_traffic)]
+    {
+        let origin =
+            if setting.from == "flag" { "the agent's default" } else { "by its annotation" };
+        screen.line(format!("{label:15}{} ({origin})", setting.value));
+    }
     if let Some(check) = &service.health_check {
         let (port, ipv4, ipv6) =
             (check.port, check.local_endpoints.ipv4, check.local_endpoints.ipv6);
@@ -132,7 +143,7 @@ fn describe(service: &Service, screen: &mut Screen) {
     screen.blank();
     let mut frontends =
         TextTable::new(["TYPE", "FRONTEND", "POLICY", "BACKENDS", "AFFINITY", "SOURCES"]);
-    service.frontends.iter().for_each(|frontend| frontends.row(cells(frontend)));
+    service.frontends.iter().for_each(|frontend| frontends.row(cells(item, frontend)));
     frontends.print(screen);
 
     let mut backends = std::collections::BTreeMap::<_, Vec<_>>::new();
@@ -168,7 +179,11 @@ fn in_force(frontend: &Frontend) -> &[Backend] {
     frontend.local_backends.as_ref().unwrap_or(&frontend.backends)
 }
 
-fn cells(frontend: &Frontend) -> [Cell; 6] {
+fn cells(item: &Item, frontend: &Frontend) -> [Cell; 6] {
+    let mut policy = vec![format!("{:?}", frontend.traffic_policy)];
+    let outside = (frontend.kind != "ClusterIP").then_some(&item.external_traffic);
+    let additions = outside.into_iter().chain([&item.algorithm]).filter(|it| !it.is_kube_proxys);
+    policy.extend(additions.map(|setting| setting.value.to_owned()));
     let (count, everywhere) = (in_force(frontend).len(), frontend.backends.len());
     let backends = match count {
         _ if frontend.missing_backends > 0 => {
@@ -183,7 +198,7 @@ fn cells(frontend: &Frontend) -> [Cell; 6] {
         frontend.kind.into(),
         format!("{}/{}", SocketAddr::new(frontend.address, frontend.port), frontend.protocol)
             .into(),
-        format!("{:?}", frontend.traffic_policy).into(),
+        policy.join(",").into(),
         backends,
         frontend.affinity_seconds.map_or("<none>".into(), |seconds| age(seconds).into()),
         frontend.source_ranges.as_ref().map_or("<any>".into(), |ranges| list(ranges, 4).into()),

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::value_parser;
 use nix::sys::signal::{SigSet, Signal};
+use weir_abi::Reason;
 
 use super::output::{OutputFlags, Screen, TextTable, Tone, plural, remark};
 use super::target::{self, NamespaceFlags};
@@ -150,10 +151,16 @@ impl<'a> Printer<'a> {
         let Decision { hook, packet, outcome, .. } = decision;
         let mut changes = Vec::new();
         if let Some(new) = decision.translated {
-            changes.extend(
-                (new.destination != packet.destination).then(|| format!("to {}", new.destination)),
-            );
-            changes.extend((new.source != packet.source).then(|| format!("from {}", new.source)));
+            if *outcome == Reason::Encapsulated.name() && !decision.reply {
+                changes.push(format!("tunnel to {}", new.destination));
+            } else {
+                changes.extend(
+                    (new.destination != packet.destination)
+                        .then(|| format!("to {}", new.destination)),
+                );
+                changes
+                    .extend((new.source != packet.source).then(|| format!("from {}", new.source)));
+            }
         }
         self.table.row([
             decision.time.strftime("%H:%M:%S%.3f").into(),

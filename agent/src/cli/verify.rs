@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
+use weir_abi::balancing::Balancing;
 
 use super::cluster::{self, ClusterFlags};
 use super::output::{OutputFlags, Render, Screen, TextTable, Tone, plural};
@@ -61,7 +62,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 fn look(settings: &Settings) -> Result<Verification> {
     let maps = Maps::open(&settings.pin_dir, Access::ReadOnly)?;
-    let model = cluster::read(settings, Some(&maps))?;
+    let model = cluster::read(settings, Balancing::default(), Some(&maps))?;
     let contents = Contents::read(&maps).context("cannot read the maps")?;
     let views = model.keys().filter_map(|key| model.service(key));
     Ok(Verification {

@@ -1,7 +1,11 @@
 //! The settings that came after [`Settings`](super::Settings), which is released as an exhaustive
 //! type.
 
+use std::path::PathBuf;
+
 use clap::ValueEnum;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use weir_abi::balancing::{Algorithm, Balancing, Choice, ExternalTraffic};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(about = None, long_about = None)]
@@ -9,6 +13,28 @@ pub(crate) struct Additions {
     /// Whether established flows skip the kernel's stack
     #[arg(long, value_name = "WHEN", value_enum, default_value_t)]
     pub offload: Offload,
+    /// Which backend a new flow gets, unless its Service has the annotation weir/algorithm
+    #[arg(long, value_name = "NAME", value_parser = one_of::<Algorithm>(), default_value = "random")]
+    pub algorithm: Algorithm,
+    /// How outside clients reach a backend, unless its Service has the annotation
+    /// weir/external-traffic
+    #[arg(long, value_name = "MODE", value_parser = one_of::<ExternalTraffic>(), default_value = "snat")]
+    pub external_traffic: ExternalTraffic,
+    /// The tunnel's keys, one or two lines that all nodes share; without it, all is masqueraded
+    #[arg(long, value_name = "FILE", env = "WEIR_TUNNEL_KEY_FILE")]
+    pub tunnel_key_file: Option<PathBuf>,
+}
+
+impl Additions {
+    pub fn balancing(&self) -> Balancing {
+        Balancing { algorithm: self.algorithm, external_traffic: self.external_traffic }
+    }
+}
+
+fn one_of<T: Choice + Send + Sync>() -> impl TypedValueParser<Value = T> {
+    let values =
+        T::ALL.iter().map(|choice| PossibleValue::new(choice.name()).help(choice.meaning()));
+    PossibleValuesParser::new(values).map(|name| T::named(&name).unwrap_or_default())
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq, ValueEnum)]

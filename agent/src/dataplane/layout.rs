@@ -14,9 +14,10 @@ use super::sys;
 
 /// The maps that the agent fills from the cluster and the host. They point into each other, so
 /// they are kept or made anew together. All others hold what the programs have learned.
-pub const DERIVED: [&str; 10] = [
+pub const DERIVED: [&str; 11] = [
     names::FRONTENDS,
     names::BACKENDS,
+    names::SEEDS,
     names::MEMBERS,
     names::RANGES,
     names::SERVICES,
@@ -61,6 +62,9 @@ impl Default for Layout {
             version: LAYOUT_VERSION,
             formats: &[
                 (names::PREFIXES, 2),
+                (names::SEEDS, 2),
+                (names::TUNNEL, 2),
+                (names::NODES, 2),
                 (names::EVICTABLE, 2),
                 (names::AFFINITY, 2),
                 ("weir_fragments", 2),

@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use bytemuck::Pod;
 use weir_abi::{
     Address, Affinity, AffinityKey, Backend, BackendKey, Config, Counter, Device, Flow, FlowKey,
     Frontend, FrontendKey, LAYOUT_VERSION, LocalAddress, Member, MemberKey, PortUse, RangeKey,
@@ -48,15 +49,13 @@ pub struct Maps {
 impl Maps {
     /// Opens the pinned maps without the lock, so an agent may be running or not.
     pub fn open(pin_dir: &Path, access: Access) -> Result<Self> {
-        let directory = pins::layout_path(pin_dir, LAYOUT_VERSION);
-        Self::from_source(|name| {
-            let path = directory.join(name);
-            let read_only = access == Access::ReadOnly;
-            sys::open_pin(&path, read_only)
-                .and_then(RawMap::from_fd)
-                .map(|first| Segments::open(first, &path, read_only))
-                .map_err(|error| explain(pin_dir, &path, &error))
-        })
+        Self::from_source(|name| open(pin_dir, name, access))
+    }
+
+    /// Opens one that has no field here, for reading.
+    pub(crate) fn open_other<K: Pod, V: Pod>(pin_dir: &Path, name: &str) -> Result<Map<K, V>> {
+        Map::of(open(pin_dir, name, Access::ReadOnly)?)
+            .with_context(|| format!("{name} is not the map that weir makes"))
     }
 
     pub(super) fn from_source(source: impl Fn(&str) -> Result<Segments>) -> Result<Self> {
@@ -116,6 +115,15 @@ impl Maps {
             flows: sum.flows.wrapping_add(cpu.flows),
         }))
     }
+}
+
+fn open(pin_dir: &Path, name: &str, access: Access) -> Result<Segments> {
+    let path = pins::layout_path(pin_dir, LAYOUT_VERSION).join(name);
+    let read_only = access == Access::ReadOnly;
+    sys::open_pin(&path, read_only)
+        .and_then(RawMap::from_fd)
+        .map(|first| Segments::open(first, &path, read_only))
+        .map_err(|error| explain(pin_dir, &path, &error))
 }
 
 fn explain(pin_dir: &Path, path: &Path, error: &io::Error) -> anyhow::Error {

@@ -31,7 +31,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
-use weir_abi::{FlowKey, Prefix, RangeKey, names};
+use bytemuck::Pod;
+use weir_abi::{FlowKey, names};
 
 pub(crate) use adopt::pinned_capacity;
 pub use attach::{Attacher, Hook, Mechanism, Outcome, PinnedHook, Survey, Target, pinned_hooks};
@@ -168,13 +169,15 @@ impl Dataplane {
         &self.maps
     }
 
-    pub(crate) fn prefixes(&self) -> Result<Map<RangeKey, Prefix>> {
-        Map::of(self.lasting[names::PREFIXES].clone())
-            .context("weir_prefixes is not the map that weir makes")
-    }
-
     pub(crate) fn evictable(&self) -> std::io::Result<Map<u32, FlowKey>> {
         Map::of(self.lasting[names::EVICTABLE].clone())
+    }
+
+    /// One of the maps that [`Maps`] has no field for.
+    #[doc(hidden)]
+    pub fn lasting<K: Pod, V: Pod>(&self, name: &str) -> Result<Map<K, V>> {
+        Map::of(self.lasting[name].clone())
+            .with_context(|| format!("{name} is not the map that weir makes"))
     }
 
     /// Any map of these programs, be it pinned or not.
@@ -196,5 +199,6 @@ impl Dataplane {
 
     pub fn service_maps(&self) -> KernelServiceMaps {
         KernelServiceMaps::new(self.maps.clone(), self.runtime.clone())
+            .with_seeds(self.lasting[names::SEEDS].clone())
     }
 }

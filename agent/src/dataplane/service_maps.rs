@@ -6,6 +6,7 @@ use weir_abi::names;
 
 use super::map::{Map, is_full};
 use super::maps::Maps;
+use super::segments::Segments;
 use super::shared::RuntimeWords;
 use crate::plan::{Cursor, ServiceMaps, ServiceTable, WriteError};
 
@@ -13,11 +14,16 @@ use crate::plan::{Cursor, ServiceMaps, ServiceTable, WriteError};
 pub struct KernelServiceMaps {
     maps: Maps,
     runtime: RuntimeWords,
+    seeds: Option<Segments>,
 }
 
 impl KernelServiceMaps {
     pub fn new(maps: Maps, runtime: RuntimeWords) -> Self {
-        Self { maps, runtime }
+        Self { maps, runtime, seeds: None }
+    }
+
+    pub(super) fn with_seeds(self, seeds: Segments) -> Self {
+        Self { seeds: Some(seeds), ..self }
     }
 
     fn map<T: ServiceTable>(&self) -> io::Result<Map<T::Key, T::Value>> {
@@ -28,6 +34,7 @@ impl KernelServiceMaps {
             names::RANGES => &self.maps.ranges.segments,
             names::SERVICES => &self.maps.services.segments,
             names::PORTS => &self.maps.ports.segments,
+            names::SEEDS => self.seeds.as_ref().ok_or(io::ErrorKind::Unsupported)?,
             other => unreachable!("{other} is not a Service map"),
         };
         Map::of(segments.clone())
@@ -70,6 +77,10 @@ impl ServiceMaps for KernelServiceMaps {
         let from = from.0.checked_sub(1).and_then(|position| u32::try_from(position).ok());
         let next = self.map::<T>()?.read_page(from, visit)?;
         Ok(next.map(|position| Cursor(u64::from(position) + 1)))
+    }
+
+    fn keep_seeds(&self) -> bool {
+        self.seeds.is_some()
     }
 
     fn bump_generation(&mut self) {

@@ -89,6 +89,7 @@ impl Sizes {
             (names::FRONTENDS, BUCKET),
             (names::SERVICES, BUCKET),
             (names::BACKENDS, BUCKET),
+            (names::SEEDS, BUCKET),
             (names::MEMBERS, BUCKET),
         ];
         let sized = costs.map(|(map, each)| each * u64::from(self.entries(map).unwrap_or(0)));
@@ -116,6 +117,7 @@ impl Sizes {
             names::EVICTABLE => self.pending_flows,
             names::FRONTENDS | names::SERVICES => self.frontends,
             names::BACKENDS | names::MEMBERS | names::RANGES => self.backends,
+            names::SEEDS => self.backends / 4,
             names::AFFINITY | names::SOCKETS => self.affinity,
             // Slot zero stands for the Services that are not counted.
             names::TRAFFIC => self.service_metrics.min(u16::MAX.into()) + 1,
@@ -131,6 +133,7 @@ impl Sizes {
             names::BACKENDS => 128 * KI,
             names::FRONTENDS | names::MEMBERS => 64 * KI,
             names::SERVICES => 16 * KI,
+            names::SEEDS => 4 * KI,
             _ => u32::MAX,
         };
         self.entries(map).map(|limit| if limit / 2 < first { limit } else { first })
@@ -178,7 +181,7 @@ pub fn flag_for(map: &str) -> Option<&'static str> {
         names::FLOWS => "--max-flows",
         names::PENDING | names::EVICTABLE => "--max-pending-flows",
         names::FRONTENDS | names::SERVICES => "--max-frontends",
-        names::BACKENDS | names::MEMBERS | names::RANGES => "--max-backends",
+        names::BACKENDS | names::SEEDS | names::MEMBERS | names::RANGES => "--max-backends",
         names::AFFINITY | names::SOCKETS => "--max-affinity",
         names::TRAFFIC => "--service-metrics",
         _ => return None,

@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::Serialize;
+use weir_abi::tunnel::EntryNode;
 use weir_abi::{self as abi, FlowKey, Forwarding, flow_kind, side, state, tick};
 
 use super::names::protocol_name;
@@ -28,6 +29,8 @@ pub struct Flow {
     pub state: State,
     /// How it was planned; a flow through the stack may be offloaded since.
     pub path: &'static str,
+    /// For a flow that has come out of the tunnel: the node that its latest request reached.
+    pub entry_node: Option<IpAddr>,
     /// Whether it has got past its handshake. No flood can evict an open flow that has.
     pub confirmed: bool,
     /// Whether it is another owner's, which weir only keeps apart from its own.
@@ -157,11 +160,15 @@ impl Flows<'_> {
         let (last_key, last) = self.masquerade(&entry)?.unwrap_or(entry);
         let Tuple { source: client, destination: frontend } = key.into();
         let Tuple { source, destination: backend } = (&last.to.applied_to(&last_key)).into();
+        let source = if flow.forwarding() == Forwarding::IntoTunnel { client } else { source };
         let ends = [client, frontend, source, backend];
         if filter.address.is_some_and(|place| !ends.into_iter().any(|end| place.holds(end))) {
             return Ok(None);
         }
-        let replied = self.peer(&entry)?.map_or(flow.seen, |(_, peer)| peer.seen);
+        let reply = self.peer(&entry)?.map(|(_, reply)| reply);
+        let replied = reply.map_or(flow.seen, |reply| reply.seen);
+        let entry_node = reply.filter(|reply| reply.forwarding() == Forwarding::FromTunnel);
+        let entry_node = entry_node.map(|reply| EntryNode::from(reply.next_hop));
         let now = now();
         let seconds_since = |then| tick::to_duration(tick::since(then, now)).as_secs();
         Ok(Some(Flow {
@@ -176,7 +183,14 @@ impl Flows<'_> {
                 Forwarding::Stack => "stack",
                 Forwarding::Hairpin => "hairpin",
                 Forwarding::Direct | Forwarding::RedirectToIngress => "direct",
+                Forwarding::IntoTunnel if flow.replies_return() => "to-tunnel",
+                Forwarding::IntoTunnel => "to-dsr",
+                Forwarding::FromTunnel if entry_node.is_some_and(|it| it.returns == 0) => {
+                    "from-dsr"
+                }
+                Forwarding::FromTunnel => "from-tunnel",
             },
+            entry_node: entry_node.map(|node| node.address.into()),
             confirmed: flow.is_confirmed(),
             foreign: flow.kind == flow_kind::FOREIGN,
             age_seconds: seconds_since(flow.created),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use serde::Serialize;
+use weir_abi::balancing::{Annotated, Balancing, Choice};
 use weir_abi::{self as abi, BackendKey, FrontendKey, RangeKey, frontend_kind, tick};
 
 use super::names::protocol_name;
@@ -28,6 +29,39 @@ pub struct Service {
     /// `None` if it is past `--service-metrics`.
     pub traffic: Option<Traffic>,
     pub frontends: Vec<Frontend>,
+}
+
+/// What `weir services` prints. [`Service`] is public, so it cannot gain a field.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Item {
+    #[serde(flatten)]
+    pub service: Service,
+    pub algorithm: Setting,
+    pub external_traffic: Setting,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Setting {
+    pub value: &'static str,
+    /// `annotation` or `flag`.
+    pub from: &'static str,
+    #[serde(skip)]
+    pub is_kube_proxys: bool,
+}
+
+impl Item {
+    pub fn new(service: Service, balancing: Balancing, annotated: Annotated) -> Self {
+        fn setting<T: Choice + Eq>(choice: T, is_annotated: bool) -> Setting {
+            let from = if is_annotated { "annotation" } else { "flag" };
+            Setting { value: choice.name(), from, is_kube_proxys: choice == T::default() }
+        }
+        Self {
+            service,
+            algorithm: setting(balancing.algorithm, annotated.algorithm),
+            external_traffic: setting(balancing.external_traffic, annotated.external_traffic),
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -92,6 +126,11 @@ impl Backend {
 
 /// Sorted by namespace and name.
 pub fn read(maps: &Maps, selector: &Selector) -> Result<ServiceList> {
+    let items = items(maps, selector)?.into_iter().map(|item| item.service).collect();
+    Ok(ServiceList { items })
+}
+
+pub(crate) fn items(maps: &Maps, selector: &Selector) -> Result<Vec<Item>> {
     let names = Names::read(maps)?;
     let ids = names.select(selector)?;
     Reader::new(maps).services(&names, &ids).context("cannot read the Service maps")
@@ -110,7 +149,7 @@ impl<'a> Reader<'a> {
         Self { maps, sets: HashMap::new(), ranges: None }
     }
 
-    fn services(mut self, names: &Names, ids: &[u64]) -> io::Result<ServiceList> {
+    fn services(mut self, names: &Names, ids: &[u64]) -> io::Result<Vec<Item>> {
         let mut keys: HashMap<_, _> = ids.iter().map(|id| (*id, Vec::new())).collect();
         for entry in self.maps.frontends.entries() {
             let (key, frontend) = entry?;
@@ -125,8 +164,10 @@ impl<'a> Reader<'a> {
             let name = names.get(id).unwrap_or_default();
             items.extend(self.service(id, name, keys.iter().map(|(_, key)| key))?);
         }
-        items.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
-        Ok(ServiceList { items })
+        items.sort_by(|Item { service: a, .. }, Item { service: b, .. }| {
+            (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name))
+        });
+        Ok(items)
     }
 
     fn service<'k>(
@@ -134,20 +175,22 @@ impl<'a> Reader<'a> {
         id: u64,
         full_name: &str,
         keys: impl Iterator<Item = &'k FrontendKey>,
-    ) -> io::Result<Option<Service>> {
+    ) -> io::Result<Option<Item>> {
         let Some(record) = self.maps.services.get(&id)? else { return Ok(None) };
-        let (mut frontends, mut slot) = (Vec::new(), 0);
+        let (mut frontends, mut slot, mut last) = (Vec::new(), 0, abi::Frontend::default());
         for key in keys {
             // Read again, since a set outlives its last frontend only briefly.
             if let Some(frontend) = self.maps.frontends.get(key)?.filter(|it| it.service == id) {
                 slot = slot.max(frontend.traffic_slot);
                 frontends.push(self.frontend(key, &frontend)?);
+                // ClusterIPs come first, and have no way for outside traffic.
+                last = frontend;
             }
         }
         let traffic = (slot != 0).then(|| self.maps.traffic_of(slot)).transpose()?;
         let (namespace, name) = full_name.split_once('/').unwrap_or_default();
         let (port, [ipv4, ipv6]) = (record.health_check_node_port, record.local_endpoints);
-        Ok(Some(Service {
+        let service = Service {
             namespace: namespace.into(),
             name: name.into(),
             health_check: (port != 0)
@@ -158,7 +201,8 @@ impl<'a> Reader<'a> {
                 bytes,
             }),
             frontends,
-        }))
+        };
+        Ok(Some(Item::new(service, last.balancing(), last.annotated())))
     }
 
     fn frontend(&mut self, key: &FrontendKey, value: &abi::Frontend) -> io::Result<Frontend> {

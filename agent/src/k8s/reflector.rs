@@ -12,7 +12,7 @@ use super::error::Error;
 use super::request::{Freshness, Objects, Query};
 use super::status::Status;
 use super::wire::Object;
-use crate::model::{Event, Resource};
+use crate::model::{Event, Resource, Update};
 
 #[derive(Clone, Copy)]
 pub(super) struct Timing {
@@ -54,7 +54,7 @@ pub(super) struct Reflector<T> {
     client: Client,
     query: Query,
     timing: Timing,
-    events: mpsc::Sender<Vec<Event>>,
+    events: mpsc::Sender<Vec<Update>>,
     status: Status,
     listed: bool,
     failures: u32,
@@ -66,7 +66,7 @@ impl<T: Object> Reflector<T> {
         client: &Client,
         node_name: &str,
         timing: Timing,
-        events: &mpsc::Sender<Vec<Event>>,
+        events: &mpsc::Sender<Vec<Update>>,
         status: &Status,
     ) -> Self {
         status.start(T::RESOURCE);
@@ -110,14 +110,14 @@ impl<T: Object> Reflector<T> {
     async fn list(&mut self, freshness: &Freshness) -> Result<String, Error> {
         let patience = self.timing.patience;
         let mut list = Objects::<T>::list(&self.client, &self.query, freshness, patience).await?;
-        self.send(vec![Event::ListStarted(T::RESOURCE)]).await;
+        self.send(vec![Event::ListStarted(T::RESOURCE).into()]).await;
         while list.receive().await? {
             self.send(list.take_items()?).await;
         }
         let version = list.finish_list()?;
         self.listed = true;
         self.status.succeed(T::RESOURCE);
-        self.send(vec![Event::ListFinished(T::RESOURCE)]).await;
+        self.send(vec![Event::ListFinished(T::RESOURCE).into()]).await;
         Ok(version)
     }
 
@@ -161,7 +161,7 @@ impl<T: Object> Reflector<T> {
         Ok(())
     }
 
-    async fn send(&self, events: Vec<Event>) {
+    async fn send(&self, events: Vec<Update>) {
         if !events.is_empty() {
             // The receiver goes only together with this task.
             let _ = self.events.send(events).await;
@@ -189,7 +189,7 @@ impl<T: Object> Reflector<T> {
     async fn do_without(&mut self, error: &Error) {
         if self.status.succeed(T::RESOURCE) {
             tracing::info!("doing without {}: {error}", T::RESOURCE.plural());
-            self.send(vec![Event::ListFinished(T::RESOURCE)]).await;
+            self.send(vec![Event::ListFinished(T::RESOURCE).into()]).await;
         }
         // The first looks come soon, in case the role was only being set up.
         let slow = Timing { longest_pause: self.timing.longest_pause * 20, ..self.timing };

@@ -11,7 +11,7 @@ use super::client::{Client, Response};
 use super::error::Error;
 use super::framing::{Encoding, Framer};
 use super::wire::{Identity, Object, Status};
-use crate::model::{Event, Resource};
+use crate::model::{Event, Resource, Update};
 
 /// Which objects to ask for.
 #[derive(Clone)]
@@ -110,7 +110,7 @@ impl<T: Object> Objects<T> {
     }
 
     /// The items of a list that have been received.
-    pub fn take_items(&mut self) -> Result<Vec<Event>, Error> {
+    pub fn take_items(&mut self) -> Result<Vec<Update>, Error> {
         let mut events = Vec::new();
         while let Some(item) = self.framer.pop()? {
             events.push(decode::<T>(self.response.encoding, item)?.0);
@@ -126,7 +126,7 @@ impl<T: Object> Objects<T> {
     /// them. Both hold also when it then fails.
     pub fn take_changes(
         &mut self,
-        events: &mut Vec<Event>,
+        events: &mut Vec<Update>,
         version: &mut String,
     ) -> Result<(), Error> {
         let encoding = self.response.encoding;
@@ -159,15 +159,15 @@ impl<T: Object> Objects<T> {
 }
 
 /// An object that cannot be read is left out, so that it does not hold up the others.
-fn decode<T: Object>(encoding: Encoding, bytes: Bytes) -> Result<(Event, String), Error> {
+fn decode<T: Object>(encoding: Encoding, bytes: Bytes) -> Result<(Update, String), Error> {
     match encoding.decode::<T>(bytes.clone()) {
         Ok(object) => {
             let version = object.meta().map(|meta| meta.resource_version.clone());
-            Ok((object.into_event(), version.unwrap_or_default()))
+            Ok((object.into_update(), version.unwrap_or_default()))
         }
         Err(error) => {
             let (event, version) = deletion::<T>(encoding, bytes)?;
-            if let Event::Deleted(resource, name) = &event {
+            if let Event::Deleted(resource, name) = &event.event {
                 tracing::warn!("ignoring {name} among the {}: {error}", resource.plural());
             }
             Ok((event, version))
@@ -175,9 +175,9 @@ fn decode<T: Object>(encoding: Encoding, bytes: Bytes) -> Result<(Event, String)
     }
 }
 
-fn deletion<T: Object>(encoding: Encoding, bytes: Bytes) -> Result<(Event, String), Error> {
+fn deletion<T: Object>(encoding: Encoding, bytes: Bytes) -> Result<(Update, String), Error> {
     let meta = encoding.decode::<Identity>(bytes)?.metadata.unwrap_or_default();
-    Ok((Event::Deleted(T::RESOURCE, meta.key()), meta.resource_version))
+    Ok((Event::Deleted(T::RESOURCE, meta.key()).into(), meta.resource_version))
 }
 
 fn refusal(Status { message, code }: Status) -> Error {

@@ -30,7 +30,7 @@ pub fn snapshot_of_manifests(path: &Path, policy: Policy) -> Result<Model> {
     let (_, events) = Manifests::load(path, &policy.node_name)?;
     let mut model = Model::new(policy);
     for event in events {
-        model.apply(event);
+        model.update(event);
     }
     Ok(model)
 }
@@ -40,7 +40,7 @@ async fn list<T: Object>(client: &Client, query: &Query, model: &mut Model) -> R
         let mut list = Objects::<T>::list(client, query, &Freshness::Latest, PATIENCE).await?;
         while list.receive().await? {
             for event in list.take_items()? {
-                model.apply(event);
+                model.update(event);
             }
         }
         list.finish_list().map(drop)

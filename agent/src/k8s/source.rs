@@ -7,7 +7,7 @@ use super::manifests::{self, Manifests};
 use super::reflector::{Reflector, Timing};
 use super::wire::{self, Object};
 use super::{Client, Status};
-use crate::model::{Event, Mode, Policy};
+use crate::model::{Event, Mode, Policy, Update};
 
 /// Batches in flight. A full queue holds the API server back through TCP.
 const QUEUE: usize = 32;
@@ -15,7 +15,7 @@ const QUEUE: usize = 32;
 /// The cluster's history, from an API server or from files. Its tasks run on the current Tokio
 /// runtime, and end when it is dropped.
 pub struct Source {
-    events: mpsc::Receiver<Vec<Event>>,
+    events: mpsc::Receiver<Vec<Update>>,
     status: Status,
     tasks: JoinSet<()>,
 }
@@ -49,6 +49,10 @@ impl Source {
 
     /// All that has happened since the last call, waiting until something has. Cancel-safe.
     pub async fn next(&mut self) -> Vec<Event> {
+        self.next_updates().await.into_iter().map(|update| update.event).collect()
+    }
+
+    pub(crate) async fn next_updates(&mut self) -> Vec<Update> {
         let mut events = tokio::select! {
             biased;
             Some(events) = self.events.recv() => events,
@@ -65,7 +69,7 @@ impl Source {
         self.status.clone()
     }
 
-    fn new() -> (mpsc::Sender<Vec<Event>>, Self) {
+    fn new() -> (mpsc::Sender<Vec<Update>>, Self) {
         let (sender, events) = mpsc::channel(QUEUE);
         (sender, Self { events, status: Status::default(), tasks: JoinSet::new() })
     }
@@ -75,7 +79,7 @@ impl Source {
         client: &Client,
         node_name: &str,
         timing: Timing,
-        sender: &mpsc::Sender<Vec<Event>>,
+        sender: &mpsc::Sender<Vec<Update>>,
     ) {
         self.tasks
             .spawn(Reflector::<T>::new(client, node_name, timing, sender, &self.status).run());

@@ -39,6 +39,7 @@ pub struct Metrics {
     map_entries: Family<Labels<1>, Gauge>,
     map_capacity: Family<Labels<1>, Gauge>,
     hooks: Family<Labels<1>, Gauge>,
+    tunnel_nodes: Family<Labels<1>, Gauge>,
     gc_duration: Histogram,
     expired_entries: Counter,
     staleness: Seconds,
@@ -90,6 +91,11 @@ impl Metrics {
             map_entries: add(r, "weir_map_entries", "Entries in a map"),
             map_capacity: add(r, "weir_map_capacity", "Entries that a map can hold"),
             hooks: add(r, "weir_hooks", "Attached programs"),
+            tunnel_nodes: add(
+                r,
+                "weir_tunnel_nodes",
+                "Other nodes with endpoints of Services that tunnel",
+            ),
             gc_duration: register(
                 r,
                 "weir_sweep_duration_seconds",
@@ -146,6 +152,12 @@ impl Metrics {
 
     pub fn set_hooks(&self, kind: &'static str, count: impl TryInto<i64>) {
         self.hooks.get_or_create(&[("kind", kind)]).set(saturate(count));
+    }
+
+    pub(crate) fn set_tunnel_nodes(&self, [answering, silent]: [usize; 2]) {
+        for (state, count) in [("answering", answering), ("silent", silent)] {
+            self.tunnel_nodes.get_or_create(&[("state", state)]).set(saturate(count));
+        }
     }
 
     /// Notes one pass of the garbage collector.

@@ -44,8 +44,11 @@ fn requests_to_pass(flow: &Tracked, frontends: &Frontends) -> impl Iterator<Item
         open && frontends.of(translated).is_some()
             && !frontends.local.contains(&translated.destination.into())
     };
-    // The programs leave a segment of no known flow to the stack, but any datagram opens one.
-    let arriving = served && udp && !frontends.local.contains(&original.source.into());
+    // The programs leave a segment of no known flow to the stack, unless they seek its flow in the
+    // tunnel. Any datagram opens one.
+    let tunnels = || frontends.of(original).is_some_and(|it| it.balancing().tunnels());
+    let arriving =
+        served && (udp || tunnels()) && !frontends.local.contains(&original.source.into());
     let leaving = served && masqueraded || mistaken_on_its_way;
     let arriving = arriving.then_some(FlowKey { side: side::INGRESS, ..*original });
     arriving.into_iter().chain(leaving.then_some(FlowKey { side: side::EGRESS, ..*translated }))

@@ -3,7 +3,9 @@
 //! Pure: no client, clock or map. [`Model`] takes [`Event`]s and marks the Services that they
 //! affect; [`Model::service`] then says what is wanted for one of them, and why.
 
+mod annotations;
 mod claims;
+mod digest;
 mod event;
 mod frontend;
 mod invalid;
@@ -17,9 +19,11 @@ mod slice;
 mod store;
 #[cfg(test)]
 pub(crate) mod tests;
+mod tunnel;
 mod view;
 mod wanted;
 
+pub(crate) use annotations::{Annotations, Update};
 pub use event::{Event, Resource};
 pub use frontend::{FrontendKind, describe_frontend};
 pub use invalid::Invalid;
@@ -33,5 +37,6 @@ pub use service::{
 };
 pub use slice::{Conditions, Endpoint, Hints, Slice, SlicePort};
 pub use store::Model;
+pub(crate) use tunnel::{RemoteNode, node_id};
 pub use view::ServiceView;
 pub use wanted::{WantedFrontend, WantedPort, WantedService, family_name};

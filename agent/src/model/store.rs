@@ -6,12 +6,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use weir_abi::balancing::Balancing;
 
 use super::claims::Claims;
 use super::select::Place;
 use super::{
-    Event, Mode, Node, NodeIps, ObjectName, Policy, Resource, Service, ServiceKey, ServiceView,
-    Slice, WantedService,
+    Annotations, Event, Mode, Node, NodeIps, ObjectName, Policy, Resource, Service, ServiceKey,
+    ServiceView, Slice, Update, WantedService,
 };
 
 /// An object, with the number of the list during or after which it was last seen.
@@ -28,7 +29,8 @@ struct Listing {
 
 pub struct Model {
     policy: Policy,
-    services: HashMap<ServiceKey, Seen<Arc<Service>>>,
+    defaults: Balancing,
+    services: HashMap<ServiceKey, Seen<(Arc<Service>, Annotations)>>,
     /// By the Service that they name, which need not exist; sorted by name.
     slices: HashMap<ServiceKey, Vec<Slice>>,
     slice_owners: HashMap<ObjectName, Seen<ServiceKey>>,
@@ -44,6 +46,7 @@ impl Model {
     pub fn new(policy: Policy) -> Self {
         Self {
             policy,
+            defaults: Balancing::default(),
             services: HashMap::new(),
             slices: HashMap::new(),
             slice_owners: HashMap::new(),
@@ -58,10 +61,20 @@ impl Model {
 
     /// Returns whether any object changed: a list that repeats what is known changes none.
     pub fn apply(&mut self, event: Event) -> bool {
+        self.update(event.into())
+    }
+
+    /// For the Services that have no annotation.
+    pub(crate) fn set_defaults(&mut self, defaults: Balancing) {
+        self.defaults = defaults;
+        self.dirty.extend(self.services.keys().cloned());
+    }
+
+    pub(crate) fn update(&mut self, Update { event, annotations }: Update) -> bool {
         let listing = &mut self.listings[event.resource() as usize];
         let list = listing.current;
         match event {
-            Event::Service(service) => self.put_service(*service, list),
+            Event::Service(service) => self.put_service(*service, annotations, list),
             Event::Slice(slice) => self.put_slice(slice, list),
             Event::Node(object) => {
                 object.name == self.policy.node_name && self.set_node(Some(Seen { object, list }))
@@ -138,8 +151,11 @@ impl Model {
 
     /// A Service, even a skipped one, to be evaluated piece by piece.
     pub fn service(&self, key: &ServiceKey) -> Option<ServiceView<'_>> {
+        let (service, annotations) = &self.services.get(key)?.object;
         Some(ServiceView {
-            service: &self.services.get(key)?.object,
+            service,
+            annotations: *annotations,
+            defaults: self.defaults,
             slices: self.slices.get(key).map_or(&[], Vec::as_slice),
             policy: &self.policy,
             claims: &self.claims,
@@ -161,16 +177,18 @@ impl Model {
         self.node()?.zone.as_deref()
     }
 
-    fn put_service(&mut self, service: Service, list: u32) -> bool {
+    fn put_service(&mut self, service: Service, annotations: Annotations, list: u32) -> bool {
         if let Some(known) = self.services.get_mut(&service.key)
-            && *known.object == service
+            && (&*known.object.0, known.object.1) == (&service, annotations)
         {
             known.list = list;
             return false;
         }
         let new = Arc::new(service);
-        let old = self.services.insert(new.key.clone(), Seen { object: Arc::clone(&new), list });
-        let old = old.as_ref().map(|old| &*old.object);
+        let old = self
+            .services
+            .insert(new.key.clone(), Seen { object: (Arc::clone(&new), annotations), list });
+        let old = old.as_ref().map(|old| &*old.object.0);
         self.claims.replace(old, Some(&new), &self.policy, &mut self.dirty);
         self.dirty.insert(new.key.clone());
         true
@@ -215,7 +233,7 @@ impl Model {
         match resource {
             Resource::Services => {
                 let Some(old) = self.services.remove(name) else { return false };
-                self.claims.replace(Some(&old.object), None, &self.policy, &mut self.dirty);
+                self.claims.replace(Some(&old.object.0), None, &self.policy, &mut self.dirty);
                 self.dirty.insert(name.clone());
                 true
             }
@@ -262,7 +280,7 @@ impl Model {
             self.dirty.extend(affected.map(|(service, _)| service.clone()));
         }
         if old_ips != self.node_ips() {
-            let all = self.services.values().map(|seen| &seen.object);
+            let all = self.services.values().map(|seen| &seen.object.0);
             let guarded = all.filter(|service| !service.source_ranges().is_empty());
             self.dirty.extend(guarded.map(|service| service.key.clone()));
         }

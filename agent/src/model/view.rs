@@ -4,14 +4,16 @@ use std::net::IpAddr;
 
 use bytemuck::Zeroable;
 use ipnet::IpNet;
-use sha2::{Digest, Sha256};
-use weir_abi::{FrontendKey, Member, MemberKey, family};
+use weir_abi::balancing::{Balancing, ExternalTraffic};
+use weir_abi::{Backend, FrontendKey, Member, MemberKey, family};
 
 use super::claims::{self, Claims};
+use super::digest::digest;
 use super::select::{Place, Selection, select};
+use super::tunnel::{RemoteNode, node_id, remote_nodes};
 use super::{
-    Basis, Candidate, FrontendKind, LostClaim, Mode, NodeIps, Policy, Problem, Protocol, Service,
-    ServicePort, Slice, WantedFrontend, WantedPort, WantedService,
+    Annotations, Basis, Candidate, FrontendKind, LostClaim, Mode, NodeIps, Policy, Problem,
+    Protocol, Service, ServicePort, ServiceType, Slice, WantedFrontend, WantedPort, WantedService,
 };
 
 /// One Service in its cluster. Each method costs only what it returns, so a large Service can be
@@ -20,6 +22,8 @@ use super::{
 pub struct ServiceView<'a> {
     pub service: &'a Service,
     pub slices: &'a [Slice],
+    pub(crate) annotations: Annotations,
+    pub(super) defaults: Balancing,
     pub(super) policy: &'a Policy,
     pub(super) claims: &'a Claims,
     pub(super) place: Place<'a>,
@@ -97,6 +101,34 @@ impl<'a> ServiceView<'a> {
         self.select(port, family).candidates
     }
 
+    /// What is in force. `external_traffic` applies only to outside traffic under the policy `Cluster`.
+    pub(crate) fn balancing(&self) -> Balancing {
+        let (service, mut balancing) = (self.service, self.annotations.over(self.defaults));
+        let is_exposed = service.kind != ServiceType::ClusterIp
+            || !service.external_ips.is_empty()
+            || !service.ingress().is_empty();
+        if !is_exposed || service.is_external_local() {
+            balancing.external_traffic = ExternalTraffic::Snat;
+        }
+        balancing
+    }
+
+    /// The backends that get no new flow from this node, but whose nodes may hold open ones.
+    pub(crate) fn spare_backends(&self, port: &WantedPort) -> Vec<Backend> {
+        if !self.balancing().tunnels() {
+            return Vec::new();
+        }
+        let candidates = self.candidates(&port.port, port.family).into_iter();
+        let spare = candidates.filter(|one| !one.in_cluster_set && one.backend.node() != 0);
+        spare.map(|one| one.backend).collect()
+    }
+
+    /// Empty unless it tunnels.
+    pub(crate) fn remote_nodes(&self) -> Vec<RemoteNode> {
+        let tunnels = self.is_served() && self.balancing().tunnels();
+        if tunnels { remote_nodes(self.slices, self.place.node) } else { Vec::new() }
+    }
+
     pub fn problems(&self) -> Vec<Problem> {
         let mut problems: Vec<_> =
             self.service.invalid.iter().cloned().map(Problem::Invalid).collect();
@@ -156,7 +188,13 @@ impl<'a> ServiceView<'a> {
 
     fn select(&self, port: &ServicePort, family: u8) -> Selection<'a> {
         let with_local_set = self.service.internal_local || self.service.is_external_local();
-        select(self.slices_of(family), port, self.place, with_local_set)
+        let mut selection = select(self.slices_of(family), port, self.place, with_local_set);
+        if self.balancing().tunnels() {
+            for one in &mut selection.candidates {
+                one.backend.set_node(one.endpoint.node.as_deref().map_or(0, node_id));
+            }
+        }
+        selection
     }
 
     fn evaluate(&self, port: &ServicePort, cluster_ip: IpAddr) -> WantedPort {
@@ -189,14 +227,23 @@ impl<'a> ServiceView<'a> {
         protocol: Protocol,
         candidates: &[Candidate<'_>],
     ) -> Vec<(MemberKey, Member)> {
-        let udp = protocol == Protocol::Udp;
-        if !udp && self.service.affinity.is_none() {
+        let (udp, tunnels) = (protocol == Protocol::Udp, self.balancing().tunnels());
+        let keeps_choices = udp || self.service.affinity.is_some();
+        if !keeps_choices && !tunnels {
             return Vec::new();
         }
-        let keeps_flows = |one: &Candidate<'_>| udp && one.endpoint.conditions.serving;
+        // Another node's set may differ from this one's, so the tunnel may name any that serves.
+        let may_be_named = |one: &Candidate<'_>| {
+            let conditions = one.endpoint.conditions;
+            tunnels && one.is_local() && (conditions.ready || conditions.serving)
+        };
         candidates
             .iter()
-            .filter(|one| one.in_cluster_set || one.in_local_set || keeps_flows(one))
+            .filter(|one| {
+                keeps_choices && (one.in_cluster_set || one.in_local_set)
+                    || udp && one.endpoint.conditions.serving
+                    || may_be_named(one)
+            })
             .map(|one| {
                 let member = Member {
                     in_cluster_set: one.in_cluster_set.into(),
@@ -250,17 +297,6 @@ impl<'a> ServiceView<'a> {
         ranges.dedup();
         ranges
     }
-}
-
-/// An ID for the maps. These outlive the agent, so the recipe must never change.
-fn digest(parts: &[&[u8]]) -> u64 {
-    let mut hash = Sha256::new();
-    for part in parts {
-        hash.update((part.len() as u64).to_be_bytes());
-        hash.update(part);
-    }
-    let bytes: [u8; 32] = hash.finalize().into();
-    u64::from_be_bytes(bytes.as_chunks().0[0]).max(1)
 }
 
 fn pad(field: &mut [u8], text: &str) {

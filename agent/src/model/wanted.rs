@@ -32,7 +32,7 @@ pub struct WantedPort {
     /// Sorted; empty unless one of the Service's traffic policies is `Local`.
     pub local: Vec<Backend>,
     pub local_basis: Basis,
-    /// Sorted by key; empty unless the port is UDP or has affinity.
+    /// Sorted by key; empty unless the port is UDP, has affinity, or tunnels.
     pub members: Vec<(MemberKey, Member)>,
     /// Some node has an endpoint that may take new connections.
     pub has_endpoints: bool,

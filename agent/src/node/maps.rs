@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use anyhow::{Context, Result};
-use weir_abi::{Address, Config, Device, LocalAddress, Prefix, RangeKey};
+use weir_abi::{Address, Config, Device, LocalAddress, Prefix, RangeKey, names};
 
 use super::attachments::Attachments;
 use super::facts::Facts;
@@ -32,7 +32,7 @@ impl NodeMaps {
             config: MapCache::new(maps.config.clone())?,
             devices: MapCache::new(maps.devices.clone())?,
             addresses: MapCache::new(maps.addresses.clone())?,
-            prefixes: MapCache::new(dataplane.prefixes()?)?,
+            prefixes: MapCache::new(dataplane.lasting(names::PREFIXES)?)?,
             netns_cookie: netns_cookie()?,
             snat_ports: default_snat_ports(&ephemeral_ports()),
         })

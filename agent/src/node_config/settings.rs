@@ -27,6 +27,7 @@ pub struct NodeSettings {
 impl NodeSettings {
     pub(crate) fn with(mut self, additions: &Additions) -> Self {
         offload::record(&mut self.config, additions.offload);
+        self.config.set_default_balancing(additions.balancing());
         self
     }
 }

@@ -4,6 +4,7 @@ use weir_abi::{FrontendKey, MemberKey, RangeKey, names};
 
 use super::installed::Installed;
 use super::map_cache::{Fault, ServiceMapCache};
+use super::table::{Backends, Runs};
 use super::{Cursor, ServiceMaps, ServiceTable};
 
 /// Where the audit of a table with a [`ServiceMapCache`] stands.
@@ -25,6 +26,7 @@ pub(super) enum Audit {
     Ranges(Pass<RangeKey>),
     ResetSums(Option<u64>),
     Backends(Cursor),
+    Runs(Cursor),
     CheckSums(Option<u64>),
     Members(Pass<MemberKey>),
     Frontends(Pass<FrontendKey>),
@@ -51,6 +53,7 @@ impl Audit {
             Self::Records(_) => names::SERVICES,
             Self::Ranges(_) => names::RANGES,
             Self::ResetSums(_) | Self::Backends(_) | Self::CheckSums(_) => names::BACKENDS,
+            Self::Runs(_) => names::SEEDS,
             Self::Members(_) => names::MEMBERS,
             Self::Frontends(_) => names::FRONTENDS,
         }
@@ -71,8 +74,11 @@ impl Audit {
                 .map_or(Self::ResetSums(None), Self::Ranges),
             Self::ResetSums(after) => (it.sets.audit_reset(after))
                 .map_or(Self::Backends(Cursor::default()), |last| Self::ResetSums(Some(last))),
-            Self::Backends(from) => (it.sets.audit_page(maps, from, repairs)?)
-                .map_or(Self::CheckSums(None), Self::Backends),
+            Self::Backends(from) => (it.sets.audit_page::<Backends>(maps, from, repairs)?)
+                .map_or(Self::Runs(Cursor::default()), Self::Backends),
+            Self::Runs(_) if !maps.keep_seeds() => Self::CheckSums(None),
+            Self::Runs(from) => (it.sets.audit_page::<Runs>(maps, from, repairs)?)
+                .map_or(Self::CheckSums(None), Self::Runs),
             Self::CheckSums(after) => check_sums(it, after, repairs)
                 .map_or(Self::Members(Pass::START), |last| Self::CheckSums(Some(last))),
             Self::Members(pass) => advance(&mut it.members, maps, pass, repairs)?

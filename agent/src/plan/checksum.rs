@@ -2,19 +2,16 @@
 
 use std::hash::{DefaultHasher, Hasher};
 
-use weir_abi::Backend;
+use bytemuck::Pod;
 
 /// Checksums add up, so a set's entries can be read in any order.
-pub(super) fn entry_checksum(slot: u32, backend: &Backend) -> u64 {
+pub(super) fn entry_checksum(slot: u32, entry: &impl Pod) -> u64 {
     let mut hasher = DefaultHasher::new();
     hasher.write_u32(slot);
-    hasher.write(bytemuck::bytes_of(backend));
+    hasher.write(bytemuck::bytes_of(entry));
     hasher.finish()
 }
 
-pub(super) fn checksum(backends: &[Backend]) -> u64 {
-    (0..)
-        .zip(backends)
-        .map(|(slot, backend)| entry_checksum(slot, backend))
-        .fold(0, u64::wrapping_add)
+pub(super) fn checksum(entries: &[impl Pod]) -> u64 {
+    (0..).zip(entries).map(|(slot, entry)| entry_checksum(slot, entry)).fold(0, u64::wrapping_add)
 }

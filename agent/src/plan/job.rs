@@ -308,14 +308,17 @@ fn flag_ports<M: ServiceMaps>(
     installed: &mut Installed<M>,
     frontends: &[Frontend],
 ) -> Result<(), Fault> {
-    for key in frontends.iter().map(|frontend| frontend.key).filter(|key| key.port != 0) {
-        let port = u32::from(key.port);
+    for frontend in frontends.iter().filter(|frontend| frontend.key.port != 0) {
+        let port = u32::from(frontend.key.port);
         let flags = installed.ports.fetch(&installed.maps, port)?.unwrap_or_default();
-        let flags = if key.address == Address::ANY {
+        let mut flags = if frontend.key.address == Address::ANY {
             PortUse { node_port: 1, ..flags }
         } else {
             PortUse { frontend: 1, ..flags }
         };
+        if frontend.balancing().tunnels() {
+            flags.set_tunnelled();
+        }
         installed.ports.put(&mut installed.maps, [(port, flags)])?;
     }
     Ok(())

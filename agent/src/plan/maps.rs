@@ -45,6 +45,15 @@ pub mod table {
         Services(SERVICES): u64 => Service;
         Ports(PORTS): u32 => PortUse;
     }
+
+    /// Only for maps that [`keep_seeds`](super::ServiceMaps::keep_seeds).
+    pub(crate) struct Runs;
+
+    impl ServiceTable for Runs {
+        type Key = BackendKey;
+        type Value = weir_abi::rendezvous::Seeds;
+        const NAME: &'static str = names::SEEDS;
+    }
 }
 
 /// Why a write failed. Any of the entries that it was given may have been written.
@@ -90,6 +99,12 @@ pub trait ServiceMaps {
 
     /// Zeroes a slot of `weir_traffic` on every CPU.
     fn reset_traffic(&mut self, slot: u16) -> Result<(), WriteError>;
+
+    /// Whether there is a `weir_seeds`, which the first implementations knew nothing of.
+    #[doc(hidden)]
+    fn keep_seeds(&self) -> bool {
+        false
+    }
 
     /// Shows `visit` every entry.
     fn read_all<T: ServiceTable>(

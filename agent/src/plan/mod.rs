@@ -16,6 +16,7 @@ mod planner;
 mod report;
 mod retries;
 mod room;
+mod seeds;
 mod sets;
 mod slots;
 mod target;

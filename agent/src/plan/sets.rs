@@ -10,17 +10,36 @@ use weir_abi::BackendKey;
 use super::checksum::entry_checksum;
 use super::holds::Holds;
 use super::map_cache::Fault;
-use super::table::Backends;
-use super::{BackendSet, Cursor, SLICE, ServiceMaps, WriteError};
+use super::table::{Backends, Runs};
+use super::{BackendSet, Cursor, SLICE, ServiceMaps, ServiceTable, WriteError};
 
 #[derive(Default)]
-struct Stored {
+pub(super) struct Stored {
     /// No slot from here on is in the map.
     extent: u32,
+    /// The same for its runs of seeds.
+    runs: u32,
     /// Of what is in the map; `None` while that is unknown.
     checksum: Option<u64>,
     /// What the running audit has found; `None` if the set was written since the audit began.
     audited: Option<u64>,
+}
+
+/// A table that holds a part of each set.
+pub(super) trait SetTable: ServiceTable<Key = BackendKey> {
+    fn extent(stored: &mut Stored) -> &mut u32;
+}
+
+impl SetTable for Backends {
+    fn extent(stored: &mut Stored) -> &mut u32 {
+        &mut stored.extent
+    }
+}
+
+impl SetTable for Runs {
+    fn extent(stored: &mut Stored) -> &mut u32 {
+        &mut stored.runs
+    }
 }
 
 #[derive(Default)]
@@ -33,8 +52,8 @@ pub(super) struct Sets {
     held: usize,
 }
 
-fn keys(set: u64, slots: Range<u32>) -> impl DoubleEndedIterator<Item = BackendKey> {
-    slots.map(move |slot| BackendKey { set, slot, reserved: 0 })
+fn keys(set: u64, slots: Range<u32>) -> Vec<BackendKey> {
+    slots.map(|slot| BackendKey { set, slot, reserved: 0 }).collect()
 }
 
 fn slot(index: usize) -> u32 {
@@ -45,21 +64,29 @@ impl Sets {
     /// Every set starts out released. None is trusted until its checksum is seen to be right.
     pub fn adopt(maps: &impl ServiceMaps, now: Instant) -> io::Result<Self> {
         let mut sets = Self::default();
-        let slots = slot(maps.capacity::<Backends>());
-        maps.read_all::<Backends>(|key, backend| {
-            // Anything else is a stray, and the audit's to delete.
-            if key.slot < slots && key.reserved == 0 {
-                let stored = sets.stored.entry(key.set).or_default();
-                stored.extent = stored.extent.max(key.slot + 1);
-                let sum = stored.checksum.get_or_insert(0);
-                *sum = sum.wrapping_add(entry_checksum(key.slot, backend));
-            }
-        })?;
+        sets.adopt_table::<Backends>(maps)?;
+        if maps.keep_seeds() {
+            sets.adopt_table::<Runs>(maps)?;
+        }
         for (id, stored) in &sets.stored {
             sets.used += stored.extent as usize;
             sets.holds.release(*id, now);
         }
         Ok(sets)
+    }
+
+    fn adopt_table<T: SetTable>(&mut self, maps: &impl ServiceMaps) -> io::Result<()> {
+        let slots = slot(maps.capacity::<T>());
+        maps.read_all::<T>(|key, entry| {
+            // Anything else is a stray, and the audit's to delete.
+            if key.slot < slots && key.reserved == 0 {
+                let stored = self.stored.entry(key.set).or_default();
+                let extent = T::extent(stored);
+                *extent = (*extent).max(key.slot + 1);
+                let sum = stored.checksum.get_or_insert(0);
+                *sum = sum.wrapping_add(entry_checksum(key.slot, entry));
+            }
+        })
     }
 
     pub fn used(&self) -> usize {
@@ -107,9 +134,13 @@ impl Sets {
     ) -> Result<(), WriteError> {
         let (slots, last) = (slot(part.start)..slot(part.end), part.end == set.backends.len());
         self.resize(set.id, slot(self.size(set.id)).max(slots.end), None);
-        let keys: Vec<_> = keys(set.id, slots.clone()).collect();
-        maps.put::<Backends>(&keys, &set.backends[part])?;
+        maps.put::<Backends>(&keys(set.id, slots.clone()), &set.backends[part])?;
         if last {
+            let runs = slot(set.runs.len());
+            self.stored.entry(set.id).or_default().runs = runs;
+            if runs != 0 {
+                maps.put::<Runs>(&keys(set.id, 0..runs), &set.runs)?;
+            }
             self.resize(set.id, slots.end, Some(set.checksum));
         }
         Ok(())
@@ -130,7 +161,13 @@ impl Sets {
             let left = extent.saturating_sub(budget);
             budget -= (extent - left).max(1);
             self.resize(id, slot(extent), None);
-            let keys: Vec<_> = keys(id, slot(left)..slot(extent)).rev().collect();
+            let runs = &mut self.stored.entry(id).or_default().runs;
+            if *runs != 0 {
+                maps.delete::<Runs>(&keys(id, 0..*runs))?;
+                *runs = 0;
+            }
+            let mut keys = keys(id, slot(left)..slot(extent));
+            keys.reverse();
             if !keys.is_empty() {
                 maps.delete::<Backends>(&keys)?;
             }
@@ -144,8 +181,9 @@ impl Sets {
     }
 
     fn resize(&mut self, id: u64, extent: u32, checksum: Option<u64>) {
-        let old = self.stored.insert(id, Stored { extent, checksum, audited: None });
-        let old = old.map_or(0, |stored| stored.extent as usize);
+        let stored = self.stored.entry(id).or_default();
+        let old = stored.extent as usize;
+        *stored = Stored { extent, runs: stored.runs, checksum, audited: None };
         self.used = self.used + extent as usize - old;
         if self.holds.is_held(id) {
             self.held = self.held + extent as usize - old;
@@ -158,24 +196,23 @@ impl Sets {
     }
 
     /// The second: deletes a page's strays, and adds up the rest.
-    pub fn audit_page(
+    pub fn audit_page<T: SetTable>(
         &mut self,
         maps: &mut impl ServiceMaps,
         from: Cursor,
         repairs: &mut usize,
     ) -> Result<Option<Cursor>, Fault> {
         let mut strays = Vec::new();
-        let next =
-            maps.read_page::<Backends>(from, |key, backend| match self.stored.get_mut(&key.set) {
-                Some(stored) if key.slot < stored.extent && key.reserved == 0 => {
-                    if let Some(sum) = &mut stored.audited {
-                        *sum = sum.wrapping_add(entry_checksum(key.slot, backend));
-                    }
-                }
+        let next = maps.read_page::<T>(from, |key, entry| {
+            let stored = self.stored.get_mut(&key.set).filter(|_| key.reserved == 0);
+            match stored.map(|stored| (key.slot < *T::extent(stored), &mut stored.audited)) {
+                Some((true, Some(sum))) => *sum = sum.wrapping_add(entry_checksum(key.slot, entry)),
+                Some((true, None)) => {}
                 _ => strays.push(*key),
-            })?;
+            }
+        })?;
         if !strays.is_empty() {
-            maps.delete::<Backends>(&strays)?;
+            maps.delete::<T>(&strays)?;
             *repairs += strays.len();
         }
         Ok(next)

@@ -2,19 +2,25 @@
 
 use ipnet::IpNet;
 use sha2::{Digest, Sha256};
+use weir_abi::balancing::{Balancing, ExternalTraffic};
+use weir_abi::rendezvous::Seeds;
 use weir_abi::{
     Backend, Frontend, FrontendKey, Member, MemberKey, RangeKey, Service, frontend_kind, tick,
 };
 
 use super::checksum::checksum;
 use super::distinct::distinct;
-use crate::model::{ServiceView, WantedPort};
+use super::seeds::{USUAL_WEIGHT, runs};
+use crate::model::{FrontendKind, ServiceView, WantedPort};
 
 /// Its ID is a hash of its content, so equal sets are shared and no ID ever names another.
 #[derive(Clone, Debug)]
 pub struct BackendSet {
     pub id: u64,
+    /// Past the frontends' count come the spare ones, which get no new flow.
     pub backends: Vec<Backend>,
+    /// Empty unless it is chosen from by a hash.
+    pub(super) runs: Vec<Seeds>,
     pub(super) checksum: u64,
 }
 
@@ -48,7 +54,7 @@ impl Target {
     /// All at once; the planner drafts a big Service a few ports at a time instead.
     pub fn of(view: &ServiceView<'_>) -> Self {
         let mut draft = Draft::new(view.id());
-        view.ports().for_each(|port| draft.add_port(port));
+        view.ports().for_each(|port| draft.add_port(view, port));
         draft.finish(view)
     }
 
@@ -87,7 +93,9 @@ impl Draft {
         let ports = view.port_count();
         let port_cost = 2 + view.size() / view.service.ports.len().max(1);
         let end = ports.min(self.next_port + (budget / port_cost).max(1));
-        (self.next_port..end).filter_map(|i| view.port(i)).for_each(|port| self.add_port(port));
+        (self.next_port..end)
+            .filter_map(|i| view.port(i))
+            .for_each(|port| self.add_port(view, port));
         self.next_port = end;
         if end < ports {
             self.source.get_or_insert_with(|| Box::new(view.service.clone()));
@@ -96,17 +104,18 @@ impl Draft {
         Some(self.finish(view))
     }
 
-    fn add_port(&mut self, port: WantedPort) {
+    fn add_port(&mut self, view: &ServiceView<'_>, port: WantedPort) {
         if port.frontends.is_empty() {
             return;
         }
-        let (cluster_set, cluster_count) = self.add_set(port.cluster);
+        let (balancing, spare) = (view.balancing(), view.spare_backends(&port));
+        let (cluster_set, cluster_count) = self.add_set(port.cluster, &spare, balancing);
         let any_local = port.frontends.iter().any(|frontend| frontend.local_policy);
-        let local = if any_local { self.add_set(port.local) } else { (0, 0) };
+        let local = if any_local { self.add_set(port.local, &[], balancing) } else { (0, 0) };
         for frontend in port.frontends {
             let (local_set, local_count) = if frontend.local_policy { local } else { (0, 0) };
             let source_ranges = self.add_list(&frontend.source_ranges);
-            self.target.frontends.push(Frontend {
+            let mut entry = Frontend {
                 key: frontend.key,
                 service: self.target.id,
                 service_port: port.id,
@@ -120,21 +129,42 @@ impl Draft {
                 local_policy: frontend.local_policy.into(),
                 has_endpoints: port.has_endpoints.into(),
                 ..Frontend::default()
-            });
+            };
+            let external_traffic = match frontend.kind {
+                FrontendKind::ClusterIp => ExternalTraffic::Snat,
+                _ => balancing.external_traffic,
+            };
+            entry.set_balancing(
+                Balancing { external_traffic, ..balancing },
+                view.annotations.present(),
+            );
+            self.target.frontends.push(entry);
         }
         if !port.members.is_empty() {
             self.members.push(port.members);
         }
     }
 
-    /// Returns its ID and size.
-    fn add_set(&mut self, backends: Vec<Backend>) -> (u64, u32) {
-        if backends.is_empty() {
+    /// Returns its ID, and how many of it get new flows.
+    fn add_set(
+        &mut self,
+        mut backends: Vec<Backend>,
+        spare: &[Backend],
+        balancing: Balancing,
+    ) -> (u64, u32) {
+        if backends.is_empty() && spare.is_empty() {
             return (0, 0);
         }
-        let id = content_id(bytemuck::cast_slice(&backends));
         let count = u32::try_from(backends.len()).unwrap_or(u32::MAX);
-        self.target.sets.push(BackendSet { id, checksum: checksum(&backends), backends });
+        let runs = if balancing.hashes() {
+            runs(&[(&backends, USUAL_WEIGHT), (spare, 0)])
+        } else {
+            Vec::new()
+        };
+        backends.extend(spare);
+        let id = content_id(&[bytemuck::cast_slice(&backends), bytemuck::cast_slice(&runs)]);
+        let checksum = checksum(&backends).wrapping_add(checksum(&runs));
+        self.target.sets.push(BackendSet { id, backends, runs, checksum });
         (id, count)
     }
 
@@ -143,7 +173,7 @@ impl Draft {
             return 0;
         }
         let mut list = RangeList::with_id(0, ranges);
-        let id = content_id(bytemuck::cast_slice(&list.keys));
+        let id = content_id(&[bytemuck::cast_slice(&list.keys)]);
         if self.target.lists.iter().all(|known| known.id != id) {
             list.id = id;
             list.keys.iter_mut().for_each(|key| key.list = id);
@@ -171,7 +201,7 @@ impl Draft {
 }
 
 /// Never zero. A tenant chooses the content, so the hash must be one that it cannot aim.
-fn content_id(content: &[u8]) -> u64 {
-    let digest: [u8; 32] = Sha256::digest(content).into();
+fn content_id(parts: &[&[u8]]) -> u64 {
+    let digest: [u8; 32] = parts.iter().fold(Sha256::new(), Digest::chain_update).finalize().into();
     u64::from_be_bytes(digest.as_chunks().0[0]).max(1)
 }

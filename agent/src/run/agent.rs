@@ -1,5 +1,6 @@
 //! The loop that carries changes from the model to the maps.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,8 +21,9 @@ use crate::dataplane::{self, Dataplane, KernelServiceMaps};
 use crate::http::Servers;
 use crate::metrics::Metrics;
 use crate::migrate::{self, StaleFlows};
-use crate::model::Mode;
+use crate::model::{Mode, ServiceKey};
 use crate::plan::{Planner, Report};
+use crate::tunnel::Tunnel;
 
 const TICK: Duration = Duration::from_secs(1);
 const UNREADABLE: &str = "cannot read the Service maps";
@@ -42,6 +44,9 @@ pub(super) struct Agent {
     remembered_checks: Vec<u64>,
     cluster: Cluster,
     planner: Planner<KernelServiceMaps>,
+    /// The Services whose changes the planner has yet to hear of, for the tunnel's sake.
+    held: BTreeSet<ServiceKey>,
+    tunnel: Tunnel,
     node: Node,
     dataplane: Arc<Dataplane>,
     gc: GarbageCollector,
@@ -65,6 +70,8 @@ impl Agent {
         metrics: Arc<Metrics>,
     ) -> anyhow::Result<Self> {
         let (slots, audit_period) = (settings.service_metrics, settings.sync_period);
+        let key_file = additions.tunnel_key_file.clone();
+        let tunnel = Tunnel::adopt(&dataplane, key_file, cluster.model.policy())?;
         let node =
             Node::adopt(settings, additions, dataplane.clone(), remembered.as_ref(), http.clone())?;
         let planner = Planner::adopt(dataplane.service_maps(), slots, audit_period, Instant::now())
@@ -86,6 +93,8 @@ impl Agent {
             telemetry: Telemetry::new(metrics, dataplane.clone()),
             cluster,
             planner,
+            held: BTreeSet::new(),
+            tunnel,
             node,
             dataplane,
             http,
@@ -108,6 +117,7 @@ impl Agent {
                 _ = ticks.tick() => self.tick(),
                 outcome = self.node.follow_host() => outcome?,
                 () = self.cluster.follow() => {}
+                () = self.tunnel.advance() => {}
                 () = wait_until(due, now) => {}
             }
         }
@@ -134,9 +144,17 @@ impl Agent {
         }
         if model.has_dirty() {
             self.http.queued();
-            model.take_dirty().into_iter().for_each(|key| self.planner.changed(key, now));
+            let mut changed = model.take_dirty();
+            for key in &changed {
+                self.tunnel.follow(model, key, now);
+            }
+            self.held.append(&mut changed);
         }
-        if self.phase == Phase::Listing {
+        for key in self.held.extract_if(.., |key| !self.tunnel.holds(key)) {
+            self.planner.changed(key, now);
+        }
+        if self.phase == Phase::Listing && self.held.is_empty() {
+            self.tunnel.prune();
             self.planner.prune(now);
             self.phase = Phase::FirstSync { since: now };
         }
@@ -229,6 +247,9 @@ impl Agent {
         for failure in self.http.take_bind_failures() {
             self.notices.bind_failure(&self.cluster.model, &failure);
         }
+        self.tunnel.refresh().unwrap_or_else(|error| warn!("{error:#}"));
+        self.tunnel.obstacle().inspect(|obstacle| self.notices.tunnel_unusable(obstacle));
+        self.telemetry.metrics.set_tunnel_nodes(self.tunnel.node_counts());
         self.notices.remind(&self.cluster.model);
         self.notices.shortages(self.dataplane.maps());
         self.telemetry.sample_cluster(staleness, self.notices.lost_claims());

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::config::Settings;
+use crate::config::{Additions, Settings};
 use crate::k8s::{Client, Observer, Recorder, Source};
 use crate::metrics::Metrics;
-use crate::model::{Event, Model, Resource, ServiceKey};
+use crate::model::{Event, Model, Resource, ServiceKey, Update};
 use crate::node_config::policy;
 
 /// Bounds what a Service that cannot be written keeps in memory.
@@ -28,7 +28,11 @@ pub(super) struct Cluster {
 }
 
 impl Cluster {
-    pub fn connect(settings: &Settings, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
+    pub fn connect(
+        settings: &Settings,
+        additions: &Additions,
+        metrics: Arc<Metrics>,
+    ) -> anyhow::Result<Self> {
         let policy = policy(settings);
         let (source, recorder) = if let Some(path) = &settings.manifests {
             (Source::manifests(path, &policy)?, None)
@@ -37,8 +41,10 @@ impl Cluster {
             let client = Client::new(&settings.api, Some(observer))?;
             (Source::watch(&client, &policy), Some(Recorder::new(&client, &policy.node_name)))
         };
+        let mut model = Model::new(policy);
+        model.set_defaults(additions.balancing());
         Ok(Self {
-            model: Model::new(policy),
+            model,
             source,
             recorder,
             node_changed: true,
@@ -51,8 +57,8 @@ impl Cluster {
 
     /// Waits for a batch of events and applies it. Safe to cancel.
     pub async fn follow(&mut self) {
-        for event in self.source.next().await {
-            self.apply(event);
+        for update in self.source.next_updates().await {
+            self.apply(update);
         }
     }
 
@@ -63,14 +69,14 @@ impl Cluster {
         }
     }
 
-    fn apply(&mut self, event: Event) {
-        let resource = event.resource();
-        let trigger = match &event {
+    fn apply(&mut self, update: Update) {
+        let resource = update.event.resource();
+        let trigger = match &update.event {
             Event::Slice(slice) => (slice.triggered.filter(|at| *at > self.started))
                 .map(|at| (slice.service.clone(), at)),
             _ => None,
         };
-        let changed = self.model.apply(event);
+        let changed = self.model.update(update);
         match resource {
             Resource::Node => self.node_changed = true,
             Resource::ServiceCidrs => self.ranges_changed = true,

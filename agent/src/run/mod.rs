@@ -53,7 +53,7 @@ async fn serve(settings: Settings, additions: Additions) -> anyhow::Result<()> {
     let pins = PinDir::prepare(&settings.pin_dir)?;
     let metrics = Metrics::new();
     let http = Servers::start(&settings, metrics.clone())?;
-    let mut cluster = Cluster::connect(&settings, metrics.clone())?;
+    let mut cluster = Cluster::connect(&settings, &additions, metrics.clone())?;
     http.set_families(cluster.model.policy().families);
 
     // The verifier and the first lists take about as long as each other.

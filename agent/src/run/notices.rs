@@ -128,6 +128,10 @@ impl Notices {
         self.on_service(model, &key, "FailedToStartServiceHealthcheck", &message);
     }
 
+    pub fn tunnel_unusable(&mut self, message: &str) {
+        self.on_node("tunnel", "TunnelUnusable", message);
+    }
+
     /// Warns of what has run out since the last reading.
     pub fn shortages(&mut self, maps: &Maps) {
         for (index, (counter, reason)) in SHORTAGES.into_iter().enumerate() {

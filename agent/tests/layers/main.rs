@@ -19,7 +19,7 @@ const AGENT: &Layers = &[
     ("metrics", ""),
     ("http", "config metrics"),
     ("model", ""),
-    ("k8s", "config model text"),
+    ("k8s", "config model suggest text"),
     ("plan", "model"),
     ("netlink", ""),
     ("host", "netlink"),
@@ -28,8 +28,12 @@ const AGENT: &Layers = &[
     ("inspect", "config dataplane host http model netlink node_config plan suggest units"),
     ("conntrack", "dataplane netlink"),
     ("node", "config dataplane host node_config"),
+    ("tunnel", "dataplane model text"),
     ("migrate", "config conntrack dataplane host http netlink"),
-    ("run", "config conntrack dataplane host http k8s metrics migrate model node node_config plan"),
+    (
+        "run",
+        "config conntrack dataplane host http k8s metrics migrate model node node_config plan tunnel",
+    ),
     ("cli", "config dataplane http inspect k8s logging migrate model node_config run units"),
 ];
 
@@ -38,6 +42,7 @@ const PROGRAMS: &Layers = &[
     ("sys", ""),
     ("packet", ""),
     ("maps", "sys"),
+    ("allowance", "maps sys"),
     ("clock", "maps sys"),
     ("report", "maps sys"),
     ("context", "maps packet sys"),
@@ -45,8 +50,12 @@ const PROGRAMS: &Layers = &[
     ("conntrack", "context maps packet report sys"),
     ("lb", "context maps packet report sys"),
     ("nat", "context packet sys"),
-    ("forward", "clock context maps packet report sys"),
-    ("hooks", "clock conntrack context forward lb maps nat packet parse report sys"),
+    ("forward", "allowance clock context maps packet report sys"),
+    ("tunnel", "context maps packet"),
+    (
+        "hooks",
+        "allowance clock conntrack context forward lb maps nat packet parse report sys tunnel",
+    ),
 ];
 
 static AGENT_TREE: LazyLock<Tree> = LazyLock::new(|| read("agent/src/lib.rs"));

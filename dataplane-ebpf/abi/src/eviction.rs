@@ -1,6 +1,6 @@
 //! Which flow makes room for a new one when the flow table is full.
 
-use crate::{Flow, Reason, protocol, state, tick};
+use crate::{Flow, Forwarding, Reason, protocol, state, tick};
 
 /// How many flows are looked at before the new one is refused.
 pub const ATTEMPTS: u32 = 48;
@@ -19,8 +19,18 @@ pub const fn reason(protocol: u8, request: &Flow, attempt: u32, now: u32) -> Opt
         (_, state::OPENING | state::REPLIED) if tick::since(request.seen, now) >= least_age => {
             Some(Reason::EvictedUnanswered)
         }
+        _ if attempt >= ATTEMPTS_ON_UNANSWERED && is_idle_in_tunnel(request, now) => {
+            Some(Reason::EvictedIdleTunnel)
+        }
         _ => None,
     }
+}
+
+/// An entry node may never see a connection end, and its backend's node keeps the flow in any case.
+#[inline]
+const fn is_idle_in_tunnel(request: &Flow, now: u32) -> bool {
+    matches!(request.forwarding(), Forwarding::IntoTunnel)
+        && tick::since(request.seen, now) >= 60 * tick::SECOND
 }
 
 /// A flow's place among the `slots` of `weir_evictable`.

@@ -15,6 +15,10 @@ pub enum Forwarding {
     Hairpin = 2,
     /// To the stack, through the device that routes to its source.
     RedirectToIngress = 3,
+    /// Wrapped, to the backend's node.
+    IntoTunnel = 4,
+    /// Through the stack, for a flow that entered the cluster at another node.
+    FromTunnel = 5,
 }
 
 impl Forwarding {
@@ -25,6 +29,8 @@ impl Forwarding {
             1 => Self::Direct,
             2 => Self::Hairpin,
             3 => Self::RedirectToIngress,
+            4 => Self::IntoTunnel,
+            5 => Self::FromTunnel,
             _ => Self::Stack,
         }
     }
@@ -33,8 +39,8 @@ impl Forwarding {
     #[inline]
     pub const fn peer_side(self, side: u8) -> u8 {
         match self {
-            Self::Stack => side::opposite(side),
-            Self::Direct => side::INGRESS,
+            Self::Stack | Self::FromTunnel => side::opposite(side),
+            Self::Direct | Self::IntoTunnel => side::INGRESS,
             Self::Hairpin => side,
             Self::RedirectToIngress => side::EGRESS,
         }
@@ -45,7 +51,12 @@ impl Forwarding {
     pub const fn of_replies(self, side: u8) -> Self {
         match self {
             Self::Direct if side == side::EGRESS => Self::RedirectToIngress,
-            Self::Stack | Self::Direct | Self::Hairpin | Self::RedirectToIngress => self,
+            Self::Stack
+            | Self::Direct
+            | Self::Hairpin
+            | Self::RedirectToIngress
+            | Self::IntoTunnel
+            | Self::FromTunnel => self,
         }
     }
 }

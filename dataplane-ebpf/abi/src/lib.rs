@@ -9,6 +9,8 @@
 #![no_std]
 
 mod address;
+#[doc(hidden)]
+pub mod balancing;
 pub mod checksum;
 mod compat;
 pub mod digest;
@@ -26,11 +28,15 @@ pub mod policy;
 mod prefix;
 mod presence;
 mod reason;
+#[doc(hidden)]
+pub mod rendezvous;
 mod service;
 mod socket;
 #[doc(hidden)]
 pub mod tcp;
 mod trace;
+#[doc(hidden)]
+pub mod tunnel;
 
 pub use address::*;
 pub use compat::{Counter, HINT_COUNT, Hint, Hints, path};

@@ -4,6 +4,8 @@
 pub const FRONTENDS: &str = "weir_frontends";
 /// Hash of [`BackendKey`](crate::BackendKey) to [`Backend`](crate::Backend).
 pub const BACKENDS: &str = "weir_backends";
+/// Hash of [`BackendKey`](crate::BackendKey) to `Seeds`, for the sets that are chosen from by a hash.
+pub const SEEDS: &str = "weir_seeds";
 /// Hash of [`MemberKey`](crate::MemberKey) to [`Member`](crate::Member).
 pub const MEMBERS: &str = "weir_members";
 /// Prefix trie of [`RangeKey`](crate::RangeKey) to a `u32` that is always 1.
@@ -24,6 +26,10 @@ pub const ADDRESSES: &str = "weir_addresses";
 /// Prefix trie of [`RangeKey`](crate::RangeKey) to a `Prefix`: local prefixes, subnets and IPsec
 /// policies.
 pub const PREFIXES: &str = "weir_prefixes";
+/// Array of one `tunnel::Settings`, which holds the keys.
+pub const TUNNEL: &str = "weir_tunnel";
+/// Hash of `tunnel::Peer` to a `u32` that is always 1.
+pub const NODES: &str = "weir_nodes";
 
 /// Hash of [`FlowKey`](crate::FlowKey) to [`Flow`](crate::Flow).
 pub const FLOWS: &str = "weir_flows";
@@ -58,11 +64,12 @@ pub const SCRATCH: [&str; 2] = ["weir_work", "weir_answers"];
 /// The maps that grow by further segments, each with the array in which the programs find those.
 /// The arrays are not pinned.
 #[doc(hidden)]
-pub const GROWING: [(&str, &str); 5] = [
+pub const GROWING: [(&str, &str); 6] = [
     (FLOWS, "more_flows"),
     (FRONTENDS, "more_frontends"),
     (SERVICES, "more_services"),
     (BACKENDS, "more_backends"),
+    (SEEDS, "more_seeds"),
     (MEMBERS, "more_members"),
 ];
 

@@ -36,6 +36,8 @@ reasons! {
     Xdp = 2, "xdp", "Translated and sent on by XDP.";
     Socket = 3, "socket", "A connection or datagram was translated in its socket.";
     Offloaded = 4, "offloaded", "Translated at tc, and sent where the stack had sent the last.";
+    Encapsulated = 5, "encapsulated", "Sent into the tunnel, at tc or by XDP.";
+    Decapsulated = 6, "decapsulated", "Taken out of the tunnel, and sent on to its backend or client.";
 
     FlowOpened = 8, "flow_opened", "A new flow was given a backend.";
     FlowMoved = 9, "flow_moved", "A UDP flow lost its backend, frontend or source address.";
@@ -53,6 +55,13 @@ reasons! {
     AffinityFull = 17, "affinity_full",
         "A client could not be remembered, and keeps its backend only while the set stays as it is. Raise --max-affinity.";
     FragmentHeld = 18, "fragment_held", "A fragment came before its first, and waits for it.";
+    TunnelUnavailable = 19, "tunnel_unavailable",
+        "A new flow was masqueraded, though its Service asks for the tunnel. `weir explain` says why.";
+    FlowSought = 20, "flow_sought", "A packet of no known flow was offered to a backend's node.";
+    FlowClaimed = 21, "flow_claimed", "A backend's node claimed a flow, and it got an entry here.";
+    PacketSplit = 22, "packet_split", "A packet was cut into fragments, to fit the tunnel.";
+    EvictedIdleTunnel = 23, "evicted_idle_tunnel",
+        "The entry of an idle flow in the tunnel made room for a new flow. Its next packet finds its backend again.";
 
     NoEndpoints = 32, "no_endpoints",
         "Refused: the Service has no ready endpoint. Check its pods and its selector.";
@@ -91,6 +100,12 @@ reasons! {
         "The backend knows a new flow's source port from another connection, so the flow gets another with its next SYN. Add backends.";
     FragmentEvicted = 50, "fragment_evicted",
         "A fragment waited for its first until later ones took its room. Look for a flood of fragments.";
+    TunnelRejected = 51, "tunnel_rejected",
+        "A tunnel packet came from a pod, or its tag fits no key. Check that all nodes have the same key.";
+    Unclaimed = 52, "unclaimed",
+        "No backend's node knows this flow, or its Service. The connection has ended, or its backend is gone.";
+    TunnelBlocked = 53, "tunnel_blocked",
+        "The node's routing is no longer plain, so an open flow cannot use the tunnel. `weir status` says why.";
 }
 
 impl Reason {

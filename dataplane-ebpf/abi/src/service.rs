@@ -80,8 +80,9 @@ pub struct Backend {
     pub reserved: [u8; 5],
 }
 
-/// Present for the endpoints of UDP ports and of ports with affinity. The programs ask it whether
-/// a backend that they chose earlier may still be used.
+/// Present for the endpoints of UDP ports and of ports with affinity, and for the local ones of ports
+/// that tunnel. The programs ask it whether a backend that was chosen earlier, or elsewhere, may be
+/// used.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd, Pod, Zeroable)]
 pub struct MemberKey {

@@ -53,7 +53,10 @@ pub fn draft_reply(packet: &Packet, flow: &Flow, draft: &mut Draft, ifindex: u32
     reply.handshake = packet.segment.sequence;
     reply.set_forwarding(way.of_replies(packet.key.side));
     match way {
-        Forwarding::Stack | Forwarding::Hairpin => {}
+        Forwarding::Stack
+        | Forwarding::Hairpin
+        | Forwarding::IntoTunnel
+        | Forwarding::FromTunnel => {}
         // Its next hop is looked up when the first reply comes.
         Forwarding::Direct | Forwarding::RedirectToIngress => {
             reply.generation = flow.generation.wrapping_sub(1);
@@ -89,6 +92,18 @@ pub fn store_request(
             if adopted { Ok(()) } else { Err(Reason::FlowNotStored) }
         }
     }
+}
+
+/// Stores an entry that has no peer, if there is room.
+#[inline(always)]
+pub fn store_alone(packet: &Packet, connection: &mut Connection) -> bool {
+    connection.flow.check = connection.digest as u32;
+    let stored = table::insert(&packet.key, &connection.flow) == 0;
+    if stored {
+        evict::enlist(&packet.key, &connection.flow, evict::NO_SLOT);
+        report::count_stored();
+    }
+    stored
 }
 
 /// Removes the flow that the draft was to masquerade, so that its next try chooses a backend afresh.

@@ -14,11 +14,11 @@ pub fn is_fresh(flow: &Flow, generation: u32, now: u32) -> bool {
     flow.generation == generation && tick::since(flow.seen, now) < lifetime
 }
 
-/// The same, and if the flow is direct, its neighbour had answered by then.
+/// The same, and if the flow has a next hop, its neighbour had answered by then.
 #[inline(always)]
 pub fn is_checked(flow: &Flow, generation: u32, now: u32) -> bool {
-    is_fresh(flow, generation, now)
-        && (flow.forwarding() != Forwarding::Direct || flow.next_hop.reach != reach::UNRESOLVED)
+    let has_next_hop = matches!(flow.forwarding(), Forwarding::Direct | Forwarding::IntoTunnel);
+    is_fresh(flow, generation, now) && (!has_next_hop || flow.next_hop.reach != reach::UNRESOLVED)
 }
 
 /// Whether this packet leaves the flow's state as it is.

@@ -1,9 +1,10 @@
 //! What a packet changes in its flow's stored entries.
 
-use bytemuck::must_cast_mut;
+use bytemuck::{must_cast_mut, must_cast_ref};
 use weir_abi::{
-    Flow, Forwarding, flow_kind, protocol, state as states,
+    Address, Flow, Forwarding, NextHop, flow_kind, protocol, reach, state as states,
     tcp::{self, Event},
+    tunnel::EntryNode,
 };
 
 use super::{entry::Connection, state};
@@ -27,7 +28,11 @@ pub fn has_ended(packet: &Packet, connection: &Connection, peer: &Flow) -> bool 
 pub fn is_reusable(packet: &Packet, flow: &Flow) -> bool {
     let depends_on_routes = match flow.forwarding() {
         Forwarding::Stack => false,
-        Forwarding::Direct | Forwarding::Hairpin | Forwarding::RedirectToIngress => true,
+        Forwarding::Direct
+        | Forwarding::Hairpin
+        | Forwarding::RedirectToIngress
+        | Forwarding::IntoTunnel
+        | Forwarding::FromTunnel => true,
     };
     packet.segment.flags == tcp_flags::SYN
         && !depends_on_routes
@@ -41,10 +46,32 @@ pub fn refresh(entry: &mut Flow, connection: &Connection, generation: u32) {
     let mut hop = connection.flow.next_hop;
     // Only a probe prolongs an offload.
     hop.unlearn();
-    entry.next_hop = hop;
+    // There it holds the entry node, which the other direction may be changing.
+    if entry.forwarding() != Forwarding::FromTunnel {
+        entry.next_hop = hop;
+    }
     // The fast paths take a fresh entry's next hop on trust, so that is written first.
     sys::barrier();
     (entry.seen, entry.generation) = (connection.now, generation);
+}
+
+/// Has a flow's replies follow its latest request, which came from `node`; all zeroes for no tunnel.
+#[inline(never)]
+pub fn follow_entry_node(request: &mut Flow, reply: &mut Flow, node: &EntryNode) {
+    let way = if node.address == Address::ANY { Forwarding::Stack } else { Forwarding::FromTunnel };
+    let hop = NextHop::from(*node);
+    let (old, new): (&[u64; 3], &[u64; 3]) = (must_cast_ref(&reply.next_hop), must_cast_ref(&hop));
+    if request.forwarding() == way && (old[0] ^ new[0]) | (old[1] ^ new[1]) | (old[2] ^ new[2]) == 0
+    {
+        return;
+    }
+    // No offload may take the node's address for its next hop.
+    reply.next_hop.reach = reach::UNRESOLVED;
+    sys::barrier();
+    (request.next_hop, reply.next_hop) = (NextHop::default(), hop);
+    sys::barrier();
+    reply.set_forwarding(way);
+    request.set_forwarding(way);
 }
 
 /// Moves the flow's state on, and returns what a segment said.

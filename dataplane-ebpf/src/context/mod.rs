@@ -9,4 +9,5 @@ pub use self::{
     skb::{Bypass, Skb},
     socket::{FullSocket, SocketCall},
     tc::Hook,
+    xdp::XdpFrame,
 };

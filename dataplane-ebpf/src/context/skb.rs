@@ -8,8 +8,10 @@ use core::{
 
 use aya_ebpf::{
     bindings::{
-        __sk_buff, BPF_F_INGRESS, BPF_F_MARK_MANGLED_0, BPF_F_PSEUDO_HDR, BPF_F_RECOMPUTE_CSUM,
-        bpf_adj_room_mode::BPF_ADJ_ROOM_MAC,
+        __sk_buff, BPF_F_ADJ_ROOM_ENCAP_L3_IPV4, BPF_F_ADJ_ROOM_ENCAP_L3_IPV6,
+        BPF_F_ADJ_ROOM_ENCAP_L4_UDP, BPF_F_ADJ_ROOM_FIXED_GSO, BPF_F_INGRESS, BPF_F_MARK_MANGLED_0,
+        BPF_F_PSEUDO_HDR, BPF_F_RECOMPUTE_CSUM,
+        bpf_adj_room_mode::{BPF_ADJ_ROOM_MAC, BPF_ADJ_ROOM_NET},
     },
     helpers::generated as helpers,
     programs::TcContext,
@@ -279,9 +281,29 @@ impl<'a> Skb<'a> {
         call!(bpf_skb_change_head(self, length, 0))
     }
 
+    /// A negative `length` removes bytes. Segments keep their size.
     #[inline(always)]
     pub fn insert_before_network_header(self, length: i32) -> Option<()> {
-        call!(bpf_skb_adjust_room(self, length, BPF_ADJ_ROOM_MAC, 0))
+        call!(bpf_skb_adjust_room(self, length, BPF_ADJ_ROOM_MAC, BPF_F_ADJ_ROOM_FIXED_GSO.into()))
+    }
+
+    /// The same for a UDP tunnel's headers, so that segmentation and checksum offloads reach past
+    /// them. It fails if the buffer is marked so already.
+    #[inline(always)]
+    pub fn insert_tunnel_headers(self, length: i32, family: u8) -> Option<()> {
+        let outer = if family == family::IPV4 {
+            BPF_F_ADJ_ROOM_ENCAP_L3_IPV4
+        } else {
+            BPF_F_ADJ_ROOM_ENCAP_L3_IPV6
+        };
+        let flags = outer | BPF_F_ADJ_ROOM_ENCAP_L4_UDP | BPF_F_ADJ_ROOM_FIXED_GSO;
+        call!(bpf_skb_adjust_room(self, length, BPF_ADJ_ROOM_MAC, flags.into()))
+    }
+
+    /// For a plain IP header. A negative `length` removes up to 4,095 bytes.
+    #[inline(always)]
+    pub fn insert_after_network_header(self, length: i32) -> Option<()> {
+        call!(bpf_skb_adjust_room(self, length, BPF_ADJ_ROOM_NET, 0))
     }
 
     /// Queues a copy as if this device had just received it.
@@ -289,6 +311,13 @@ impl<'a> Skb<'a> {
     pub fn receive_copy(self) -> Option<()> {
         let ifindex = self.ifindex();
         call!(bpf_clone_redirect(self, ifindex, BPF_F_INGRESS.into()))
+    }
+
+    /// Sends a copy out of this device. Its egress hook runs before this returns.
+    #[inline(always)]
+    pub fn send_copy(self) -> Option<()> {
+        let ifindex = self.ifindex();
+        call!(bpf_clone_redirect(self, ifindex, 0))
     }
 
     /// Updates the transport checksum at `offset` for a change to the pseudo-header, whether the
@@ -360,7 +389,7 @@ impl<'a> Skb<'a> {
 
 /// `length`, if it is at least one byte and fits a `T`, in a form that the verifier can follow.
 #[inline(always)]
-fn bounded<T>(length: usize) -> Option<u32> {
+pub(super) fn bounded<T>(length: usize) -> Option<u32> {
     let less_one = length.wrapping_sub(1);
     (less_one < size_of::<T>()).then(|| (sys::at_most(less_one, size_of::<T>() - 1) + 1) as u32)
 }

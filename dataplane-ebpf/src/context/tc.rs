@@ -66,26 +66,33 @@ impl<'a> Hook<'a> {
     /// The value of a TCP segment's timestamp option; zero if it has none.
     #[inline(never)]
     pub fn tcp_timestamp(&self, packet: &Packet) -> u32 {
+        const TIMESTAMP: u8 = 8;
+        self.tcp_option::<10>(packet, TIMESTAMP)
+            .map_or(0, |(_, [_, _, a, b, c, d, ..])| u32::from_be_bytes([a, b, c, d]))
+    }
+
+    /// The place and the bytes of a TCP option of this kind, which is `N` bytes long.
+    #[inline(always)]
+    pub fn tcp_option<const N: usize>(&self, packet: &Packet, kind: u8) -> Option<(u32, [u8; N])> {
         const END: u8 = 0;
         const PADDING: u8 = 1;
-        const TIMESTAMP: u8 = 8;
         let start = u32::from(packet.transport);
         let (mut at, end) = (start + TCP_LENGTH as u32, start + self.tcp_header_length(packet));
-        // No stack puts more options before it.
+        // No stack puts more options before those that weir reads.
         for _ in 0..8 {
-            let mut option = [0_u8; 6];
-            if at + 10 > end || self.skb.load(at, &mut option).is_none() {
+            let mut option = [0_u8; N];
+            if at + N as u32 > end || self.skb.load(at, &mut option).is_none() {
                 break;
             }
-            at += match option {
-                [END, ..] => break,
-                [TIMESTAMP, _, value @ ..] => return u32::from_be_bytes(value),
-                [PADDING, ..] => 1,
-                [_, length, ..] => length.into(),
+            at += match option[0] {
+                END => break,
+                found if found == kind => return Some((at, option)),
+                PADDING => 1,
+                _ => option[1].into(),
             };
             at = sys::opaque(at as usize) as u32;
         }
-        0
+        None
     }
 
     /// Brings the headers into the part of the buffer that can be written directly.

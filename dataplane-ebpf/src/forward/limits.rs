@@ -12,7 +12,11 @@ use crate::{
 #[inline(always)]
 pub fn check(hook: &Hook, packet: &Packet, flow: &Flow) -> Result<u8, Reason> {
     match flow.forwarding() {
-        Forwarding::Stack | Forwarding::Hairpin | Forwarding::RedirectToIngress => Ok(0),
+        Forwarding::Stack
+        | Forwarding::Hairpin
+        | Forwarding::RedirectToIngress
+        | Forwarding::IntoTunnel
+        | Forwarding::FromTunnel => Ok(0),
         Forwarding::Direct => {
             // The node's own packets make their first hop here.
             let hops = u8::from(hook.at_ingress());
@@ -64,17 +68,23 @@ pub(super) fn fits(hook: &Hook, packet: &Packet, hop: &NextHop) -> bool {
     hook.ip_length(packet) <= hop.mtu || fits_after_all(hook, packet, hop)
 }
 
-#[inline(never)]
-fn fits_after_all(hook: &Hook, packet: &Packet, hop: &NextHop) -> bool {
+/// The length of a packet of any shape, or of its longest segment.
+#[inline(always)]
+pub fn segment_length(hook: &Hook, packet: &Packet) -> u32 {
     let segment = hook.skb.segment_size();
     let headers = u32::from(packet.transport) - hook.network as u32;
-    let length = match packet.key.protocol {
+    match packet.key.protocol {
         _ if segment == 0 => hook.ip_length(packet),
         protocol::TCP => headers + hook.tcp_header_length(packet) + segment,
         protocol::UDP => headers + UDP_LENGTH as u32 + segment,
         // SCTP's segments were each cut to size by their sender.
-        _ => return true,
-    };
+        _ => 0,
+    }
+}
+
+#[inline(never)]
+fn fits_after_all(hook: &Hook, packet: &Packet, hop: &NextHop) -> bool {
+    let length = segment_length(hook, packet);
     // Where only the route is too narrow, a router further on can make the fragments.
     length <= hop.mtu
         || may_be_fragmented(hook, packet)
@@ -82,7 +92,7 @@ fn fits_after_all(hook: &Hook, packet: &Packet, hop: &NextHop) -> bool {
 }
 
 #[inline(always)]
-fn may_be_fragmented(hook: &Hook, packet: &Packet) -> bool {
+pub(super) fn may_be_fragmented(hook: &Hook, packet: &Packet) -> bool {
     let mut flags = 0_u16;
     packet.key.family == family::IPV4
         && hook.skb.load(hook.network as u32 + 6, &mut flags).is_some()

@@ -63,7 +63,7 @@ pub(super) fn to_ingress(hook: &Hook, hop: &NextHop) -> Reason {
 
 /// Sends the packet back to where it came from.
 #[inline(never)]
-pub(super) fn hairpin(hook: &Hook) -> Reason {
+pub fn hairpin(hook: &Hook) -> Reason {
     if hook.is_loopback() {
         return Reason::Stack;
     }

@@ -7,6 +7,8 @@ pub mod plan;
 pub mod reject;
 pub mod route;
 pub mod source;
+pub mod split;
+pub mod tunnel;
 
 use weir_abi::{Flow, Forwarding, Reason, family, tick};
 
@@ -37,6 +39,8 @@ pub fn send(hook: &Hook, packet: &Packet, flow: &mut Flow, route: &mut Route) ->
         }
         Forwarding::Hairpin => link::hairpin(hook),
         Forwarding::RedirectToIngress => link::to_ingress(hook, &flow.next_hop),
+        // These have steps of their own.
+        Forwarding::IntoTunnel | Forwarding::FromTunnel => Reason::NoRoute,
     }
 }
 

@@ -1,22 +1,20 @@
 //! Turns a packet that cannot be served into the RST or ICMP error that says so.
 
-use aya_ebpf::{btf_maps::PerCpuArray, helpers::generated::bpf_csum_diff, macros::btf_map};
+use aya_ebpf::helpers::generated::bpf_csum_diff;
 use bytemuck::{Pod, Zeroable};
 use weir_abi::{FlowKey, Reason, checksum, family, protocol};
 
 use super::link;
 use crate::{
+    allowance,
     context::{Hook, Skb},
-    maps::{CONFIG, Lookup, Only, RUNTIME},
+    maps::{Only, RUNTIME},
     packet::{
         self, DONT_FRAGMENT, ICMP, ICMPV6, IPV4_LENGTH, IPV6_LENGTH, Packet, TCP_LENGTH,
         UDP_LENGTH, frame::Frame, tcp_flags,
     },
-    report, sys,
+    report,
 };
-
-#[btf_map(name = "weir_answers")]
-static ALLOWANCE: PerCpuArray<Allowance, 1> = PerCpuArray::new();
 
 const HOP_LIMIT: u8 = 64;
 
@@ -24,13 +22,6 @@ const HOP_LIMIT: u8 = 64;
 #[repr(C, align(8))]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Quote([u8; 256]);
-
-/// The rejects that one CPU has sent in one tick.
-#[repr(C)]
-struct Allowance {
-    tick: u32,
-    used: u32,
-}
 
 /// Turns the packet into a reject if `reason` calls for one, and returns how that goes back. `mtu` is
 /// the one that the packet exceeds, if that is the reason.
@@ -55,7 +46,7 @@ pub fn send(
     if !packet.has_transport_header() || packet.segment.flags & tcp_flags::RST != 0 {
         return None;
     }
-    if !is_within_rate() {
+    if !allowance::take_answer() {
         report::count(Reason::AnswerSuppressed);
         return None;
     }
@@ -70,17 +61,6 @@ pub fn send(
         become_error(hook, packet, u16::from_ne_bytes(error), mtu, quote)
     };
     built.then(|| link::hairpin(hook))
-}
-
-#[inline(always)]
-fn is_within_rate() -> bool {
-    let Some(allowance) = ALLOWANCE.find(&0) else { return false };
-    let tick = sys::now();
-    if allowance.tick != tick {
-        *allowance = Allowance { tick, used: 0 };
-    }
-    allowance.used = allowance.used.saturating_add(1);
-    allowance.used <= CONFIG.only().answers_per_tick
 }
 
 #[inline(never)]

@@ -5,7 +5,7 @@ use aya_ebpf::{
     helpers::generated as helpers,
 };
 use bytemuck::{Pod, Zeroable};
-use weir_abi::{Address, Flow, Forwarding, NextHop, family, reach};
+use weir_abi::{Address, Device, Flow, FlowKey, Forwarding, NextHop, family, reach, tunnel};
 
 use crate::{
     context::Hook,
@@ -65,7 +65,10 @@ impl Route {
     #[inline(always)]
     pub fn renew(&mut self, hook: &Hook, packet: &Packet, flow: &mut Flow) -> bool {
         match flow.forwarding() {
-            Forwarding::Stack | Forwarding::Hairpin => true,
+            Forwarding::Stack
+            | Forwarding::Hairpin
+            | Forwarding::IntoTunnel
+            | Forwarding::FromTunnel => true,
             Forwarding::Direct => self.towards_destination(hook, packet, flow),
             Forwarding::RedirectToIngress => {
                 self.look_up(hook, packet, flow, true) || keep_device(&mut flow.next_hop)
@@ -133,6 +136,27 @@ impl Route {
         [self.lookup.family.into(), a, b, c, d]
     }
 
+    /// Sets the flow's next hop to the device that routes to its source.
+    #[inline(always)]
+    pub(super) fn towards_source(&mut self, hook: &Hook, packet: &Packet, flow: &mut Flow) -> bool {
+        self.look_up(hook, packet, flow, true)
+    }
+
+    /// Looks up the way to a tunnel's other end, for `inner`, which came in on the device `arrival`.
+    /// Returns the device that it leaves by.
+    #[inline(always)]
+    pub(super) fn towards_tunnel_end<'run>(
+        &mut self,
+        context: impl Context,
+        arrival: u32,
+        inner: &FlowKey,
+        end: &Address,
+        hop: &mut NextHop,
+    ) -> Option<&'run Device> {
+        self.prepare(inner, arrival, (&inner.source, inner.source_port), (end, tunnel::PORT));
+        self.ask(context, hop, false)
+    }
+
     /// Looks up the translated packet, or if `backwards`, the way to its source.
     #[inline(never)]
     fn look_up(&mut self, hook: &Hook, packet: &Packet, flow: &mut Flow, backwards: bool) -> bool {
@@ -147,28 +171,50 @@ impl Route {
             (false, 0) => (&key.source, key.source_port, &to.destination),
             (false, _) => (&to.source, to.source_port, &to.destination),
         };
+        self.prepare(key, arrival, (source, source_port), (destination, to.destination_port));
+        let found = self.ask(hook.skb, hop, backwards).is_some();
+        if found
+            && forwards_from_device
+            && let Some(frame) = hook.skb.header::<6>(0)
+        {
+            hop.set_arrival_suffix(frame.get::<u16, 4>());
+        }
+        found
+    }
+
+    #[inline(always)]
+    fn prepare(&mut self, key: &FlowKey, arrival: u32, from: (&Address, u16), to: (&Address, u16)) {
         let lookup = &mut self.lookup;
         *lookup = FibLookup::zeroed();
         lookup.family = if key.family == family::IPV4 { AF_INET } else { AF_INET6 };
         lookup.protocol = key.protocol;
-        (lookup.source_port, lookup.destination_port) =
-            (source_port.to_be(), to.destination_port.to_be());
+        (lookup.source_port, lookup.destination_port) = (from.1.to_be(), to.1.to_be());
         // Any length makes the kernel report the MTU.
         (lookup.mtu, lookup.ifindex) = (1, arrival);
-        lookup.source = route_form(source, key.family);
-        lookup.destination = route_form(destination, key.family);
+        lookup.source = route_form(from.0, key.family);
+        lookup.destination = route_form(to.0, key.family);
+    }
+
+    #[inline(always)]
+    fn ask<'run>(
+        &mut self,
+        context: impl Context,
+        hop: &mut NextHop,
+        backwards: bool,
+    ) -> Option<&'run Device> {
+        let lookup = &mut self.lookup;
         let size = const { size_of::<FibLookup>().cast_signed() as i32 };
         // SAFETY: `lookup` has the layout and size of the helper's parameters.
         let result = unsafe {
-            helpers::bpf_fib_lookup(hook.skb.context(), (&raw mut *lookup).cast(), size, 0)
+            helpers::bpf_fib_lookup(context.context(), (&raw mut *lookup).cast(), size, 0)
         };
 
         self.found = false;
         let resolved = result == BPF_FIB_LKUP_RET_SUCCESS.into();
         if !resolved && result != BPF_FIB_LKUP_RET_NO_NEIGH.into() {
-            return false;
+            return None;
         }
-        let Some(device) = DEVICES.find(&lookup.ifindex) else { return false };
+        let device = DEVICES.find(&lookup.ifindex)?;
         hop.ifindex = lookup.ifindex;
         hop.mtu = if lookup.mtu > 1 { lookup.mtu.into() } else { device.mtu };
         hop.source_link_address = lookup.source_link_address;
@@ -183,11 +229,8 @@ impl Route {
             (_, true, 0) => reach::TC,
             (_, true, _) => reach::XDP,
         };
-        if forwards_from_device && let Some(frame) = hook.skb.header::<6>(0) {
-            hop.set_arrival_suffix(frame.get::<u16, 4>());
-        }
         self.found = true;
-        true
+        Some(device)
     }
 }
 

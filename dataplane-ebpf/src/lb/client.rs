@@ -10,17 +10,7 @@ use crate::{
 
 #[inline(never)]
 pub fn of_packet(hook: &Hook, tuple: &FlowKey) -> Client {
-    let settings = maps::family_config(tuple.family);
-    let from_pod = match settings.detector {
-        detector::CIDR => {
-            let ([a, b], [c, d]) = (tuple.source.halves(), settings.pod_mask.halves());
-            must_cast::<_, Address>([a & c, b & d]) == settings.pod_network
-        }
-        detector::INTERFACE if hook.at_ingress() => {
-            DEVICES.find(&hook.skb.ifindex()).is_some_and(|device| device.pod_traffic != 0)
-        }
-        _ => false,
-    };
+    let from_pod = is_pod(tuple, || hook.at_ingress().then(|| hook.skb.ifindex()));
     if from_pod {
         Client::Pod
     } else if !hook.at_ingress()
@@ -29,6 +19,22 @@ pub fn of_packet(hook: &Hook, tuple: &FlowKey) -> Client {
         Client::Node
     } else {
         Client::Outside
+    }
+}
+
+/// `arrival` gives the device that the packet came in on.
+#[inline(always)]
+pub fn is_pod(tuple: &FlowKey, arrival: impl FnOnce() -> Option<u32>) -> bool {
+    let settings = maps::family_config(tuple.family);
+    match settings.detector {
+        detector::CIDR => {
+            let ([a, b], [c, d]) = (tuple.source.halves(), settings.pod_mask.halves());
+            must_cast::<_, Address>([a & c, b & d]) == settings.pod_network
+        }
+        detector::INTERFACE => arrival()
+            .and_then(|ifindex| DEVICES.find(&ifindex))
+            .is_some_and(|device| device.pod_traffic != 0),
+        _ => false,
     }
 }
 

@@ -11,6 +11,18 @@ pub fn find(tuple: &FlowKey, frontend: &mut Frontend) -> bool {
     find_at(&tuple.destination, tuple.destination_port, tuple, frontend)
 }
 
+/// The same for a packet that entered the cluster elsewhere, and may name that node's NodePort.
+#[inline(never)]
+pub fn find_of_any_node(tuple: &FlowKey, frontend: &mut Frontend) -> bool {
+    let FlowKey { destination, destination_port, protocol, family, .. } = *tuple;
+    let mut key = FrontendKey::new(destination, destination_port, protocol, family);
+    if load(&key, frontend) {
+        return true;
+    }
+    key.address = Address::ANY;
+    load(&key, frontend)
+}
+
 /// Fills in the frontend that `tuple` comes from.
 #[inline(always)]
 pub fn find_source(tuple: &FlowKey, frontend: &mut Frontend) -> bool {

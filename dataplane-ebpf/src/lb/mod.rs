@@ -9,8 +9,10 @@ pub mod frontend;
 use weir_abi::{
     Address, Backend, BackendKey, FlowKey, Frontend, Member, MemberKey, Reason,
     policy::{Client, TrafficPolicy},
+    rendezvous::{Field, Rank},
 };
 
+pub use self::algorithm::hash;
 use crate::maps::{self, CONFIG, Only};
 
 #[repr(C)]
@@ -24,7 +26,7 @@ pub struct Selection {
 #[inline(always)]
 pub fn select(tuple: &FlowKey, client: Client, selection: &mut Selection) -> Result<(), Reason> {
     let Selection { frontend, backend } = selection;
-    if frontend.source_ranges != 0 && !is_admitted(tuple, frontend) {
+    if !admits(tuple, frontend) {
         return Err(Reason::SourceRange);
     }
     if frontend.affinity_timeout != 0
@@ -50,6 +52,27 @@ pub fn select(tuple: &FlowKey, client: Client, selection: &mut Selection) -> Res
     picked
 }
 
+/// Whether the client is within the frontend's source ranges.
+#[inline(always)]
+pub fn admits(tuple: &FlowKey, frontend: &Frontend) -> bool {
+    frontend.source_ranges == 0 || is_in_ranges(tuple, frontend)
+}
+
+/// Fills in the best backend that scores no less than `floor`, and raises that past it.
+#[inline(always)]
+pub fn next_by_rank(
+    hash: u64,
+    field: Field,
+    floor: &mut u32,
+    selection: &mut Selection,
+) -> Option<()> {
+    let set = selection.frontend.cluster_set;
+    let rank = algorithm::best(set, hash, field, *floor);
+    *floor = rank.score().saturating_add(1);
+    selection.backend = *maps::backend(&BackendKey { set, slot: rank.slot(), reserved: 0 })?;
+    Some(())
+}
+
 /// Whether the flow's source must be translated too.
 #[inline(always)]
 pub fn masquerades(tuple: &FlowKey, client: Client, selection: &Selection) -> bool {
@@ -70,7 +93,7 @@ fn member<'run>(frontend: &Frontend, address: &Address, port: u16) -> Option<&'r
 }
 
 #[inline(never)]
-fn is_admitted(tuple: &FlowKey, frontend: &Frontend) -> bool {
+fn is_in_ranges(tuple: &FlowKey, frontend: &Frontend) -> bool {
     maps::in_ranges(frontend.source_ranges, tuple.source, tuple.family)
 }
 
@@ -82,24 +105,49 @@ fn is_eligible(frontend: &Frontend, client: Client, backend: &Backend) -> bool {
         .is_some_and(|member| 0 != if local { member.in_local_set } else { member.in_cluster_set })
 }
 
-#[inline(never)]
+/// The set that this client gets, and its size.
+#[inline(always)]
+fn set_for(frontend: &Frontend, client: Client) -> (u64, u32) {
+    if TrafficPolicy::of(frontend).uses_local_set(client) {
+        (frontend.local_set, frontend.local_count)
+    } else {
+        (frontend.cluster_set, frontend.cluster_count)
+    }
+}
+
+#[inline(always)]
 fn pick(
     tuple: &FlowKey,
     frontend: &Frontend,
     client: Client,
     backend: &mut Backend,
 ) -> Result<(), Reason> {
-    let (set, count) = if TrafficPolicy::of(frontend).uses_local_set(client) {
-        (frontend.local_set, frontend.local_count)
-    } else {
-        (frontend.cluster_set, frontend.cluster_count)
-    };
+    let mut rank = Rank::NONE;
+    if frontend.balancing().hashes() {
+        let hash = hash(tuple, frontend);
+        rank = algorithm::best(set_for(frontend, client).0, hash, Field::Weighted, 0);
+    }
+    take(tuple, frontend, client, rank, backend)
+}
+
+#[inline(never)]
+fn take(
+    tuple: &FlowKey,
+    frontend: &Frontend,
+    client: Client,
+    rank: Rank,
+    backend: &mut Backend,
+) -> Result<(), Reason> {
+    let (set, count) = set_for(frontend, client);
     match (count, frontend.has_endpoints) {
         (0, 0) => return Err(Reason::NoEndpoints),
         (0, _) => return Err(Reason::NoLocalEndpoints),
         _ => {}
     }
-    let slot = if affinity::may_have_been_forgotten(frontend) {
+    let slot = if frontend.balancing().hashes() {
+        // No set has the slot of `Rank::NONE`.
+        rank.slot()
+    } else if affinity::may_have_been_forgotten(frontend) {
         algorithm::by_source(tuple, count)
     } else {
         algorithm::random(count)

@@ -3,6 +3,7 @@
 mod fragment;
 pub mod headers;
 mod icmp;
+pub mod mss;
 mod sctp;
 pub mod skb;
 

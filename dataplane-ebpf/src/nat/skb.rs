@@ -70,6 +70,16 @@ pub fn checksum<F: Frame>(
     Some(0)
 }
 
+/// Whether nothing is left for a NIC to write into a packet that has its transport header.
+#[inline(always)]
+pub fn is_summed(skb: Skb, packet: &Packet) -> bool {
+    let (start, mut field) = (packet.transport.into(), 0_u16);
+    let offset = start + packet::checksum_offset(packet.key.protocol);
+    packet.key.protocol != protocol::SCTP
+        && skb.load(offset as u32, &mut field).is_some()
+        && is_surely_full(skb, packet, start, field)
+}
+
 /// A checksum that equals the pseudo-header's sum may be `CHECKSUM_PARTIAL`, so it needs the helper.
 /// So does a GSO packet's, since senders disagree on that sum.
 #[inline(always)]

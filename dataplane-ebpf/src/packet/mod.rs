@@ -16,6 +16,9 @@ pub const UDP_LENGTH: usize = 8;
 pub const DONT_FRAGMENT: u16 = 0x4000;
 /// The offset and the more-fragments flag of an IPv4 header.
 pub const IPV4_FRAGMENT_BITS: u16 = 0x3fff;
+/// IPv6's fragment header.
+pub const FRAGMENT: u8 = 44;
+pub const FRAGMENT_LENGTH: usize = 8;
 pub const ICMP: u8 = 1;
 pub const ICMPV6: u8 = 58;
 
@@ -115,5 +118,16 @@ pub fn is_loopback(address: &Address, family: u8) -> bool {
         address.octets[12] == 127
     } else {
         address.halves()[0] == 0 && u64::from_be(address.halves()[1]) == 1
+    }
+}
+
+/// Between machines, no Service's packet has another kind of address: it is not multicast,
+/// unspecified, mapped or loopback.
+#[inline(always)]
+pub fn is_routable(address: &Address, family: u8) -> bool {
+    if family == family::IPV4 {
+        !matches!(address.octets[12], 0 | 127 | 224..=239)
+    } else {
+        address.octets[0] != 0xff && address.halves()[0] != 0
     }
 }

@@ -8,14 +8,13 @@ use super::sctp;
 use crate::{
     context::{Hook, Skb},
     packet::{
-        ICMP, ICMPV6, IPV4_FRAGMENT_BITS, IPV4_LENGTH, IPV6_LENGTH, Layer, Layers, Packet,
-        TCP_LENGTH, UDP_LENGTH, frame::LAST_OFFSET, shape, tcp_flags,
+        FRAGMENT, ICMP, ICMPV6, IPV4_FRAGMENT_BITS, IPV4_LENGTH, IPV6_LENGTH, Layer, Layers,
+        Packet, TCP_LENGTH, UDP_LENGTH, frame::LAST_OFFSET, shape, tcp_flags,
     },
 };
 
 const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;
-const FRAGMENT: u8 = 44;
 const DESTINATION_OPTIONS: u8 = 60;
 /// Twice what RFC 8200 lets a packet use of the kinds above.
 const MOST_EXTENSION_HEADERS: usize = 10;

@@ -76,6 +76,9 @@ spec:
             - {{ quote . }}
             {{- end }}
           {{- include "weir.nodeContainer" . | nindent 10 }}
+            - name: tunnel
+              mountPath: /etc/weir/tunnel
+              readOnly: true
           {{- with .Values.resources }}
           resources:
             {{- toYaml . | nindent 12 }}
@@ -92,4 +95,10 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 4
       {{- include "weir.volumes" (list . "weir") | nindent 6 }}
+        - name: tunnel
+          secret:
+            secretName: {{ (.Values.tunnel).existingSecret | default "weir-tunnel" }}
+            defaultMode: 0400
+            # Without it, Services are masqueraded.
+            optional: true
 {{- end }}

@@ -8,6 +8,7 @@ use weir_lab::{Builder, Proxy};
 pub enum Contender {
     Weir,
     WeirXdp,
+    WeirMaglev,
     Nftables,
     Iptables,
     /// The same work with no proxy on the node, or an empty program.
@@ -23,6 +24,7 @@ impl Contender {
         match self {
             Self::Weir => "weir",
             Self::WeirXdp => "weir --xdp",
+            Self::WeirMaglev => "weir --algorithm=maglev",
             Self::Nftables => "kube-proxy nftables",
             Self::Iptables => "kube-proxy iptables",
             Self::Nothing => "no proxy",
@@ -33,7 +35,7 @@ impl Contender {
 
     pub fn proxy(self) -> Option<Proxy> {
         match self {
-            Self::Weir | Self::WeirXdp => Some(Proxy::Weir),
+            Self::Weir | Self::WeirXdp | Self::WeirMaglev => Some(Proxy::Weir),
             Self::Nftables => Some(Proxy::Nftables),
             Self::Iptables => Some(Proxy::Iptables),
             Self::Nothing | Self::BareTc | Self::BareXdp => None,
@@ -42,6 +44,10 @@ impl Contender {
 
     pub fn builder(self) -> Builder {
         let builder = Builder::default().proxy(self.proxy().unwrap_or_default());
-        if self == Self::WeirXdp { builder.xdp() } else { builder }
+        match self {
+            Self::WeirXdp => builder.xdp(),
+            Self::WeirMaglev => builder.flags(&["--algorithm=maglev"]),
+            _ => builder,
+        }
     }
 }

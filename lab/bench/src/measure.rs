@@ -19,6 +19,8 @@ measures! {
     PACKET = "packet", "Balancer address to a remote pod", "ns";
     LOCAL_PACKET = "local_packet", "Balancer address to a local pod", "ns";
     POD_PACKET = "pod_packet", "Pod to pod through a ClusterIP", "ns";
+    TUNNEL_PACKET = "tunnel_packet", "Balancer address into the tunnel", "ns";
+    DSR_PACKET = "dsr_packet", "Balancer address into the tunnel, with direct return", "ns";
     FOREIGN_PACKET = "foreign_packet", "Traffic that is no Service's", "ns";
     FIRST_PACKET = "first_packet", "First packet of a flow", "ns";
     NEW_FLOWS = "new_flows", "New flows on one core", "k/s";
@@ -53,6 +55,10 @@ measures! {
     MAP_MEMORY = "map_memory", "Kernel memory of the maps", "MiB";
     GROWN_FIRST_PACKET = "grown_first_packet", "First packet of a flow", "ns";
     GROWN_PACKET = "grown_packet", "Later packet of a flow", "ns";
+
+    HASHING_MEMORY = "hashing_memory", "Peak memory of 2,000 Services, with maps", "MiB";
+    HASHING_CHANGE = "hashing_change", "Planning and writing a change of 10 endpoints", "µs";
+    HASHING_LARGE_CHANGE = "hashing_large_change", "The same of 1,000 endpoints", "µs";
 
     QUIET_CHANGE = "quiet_change", "Change on a quiet node", "ms";
     CHANGE_AFTER_ENDPOINTS = "change_after_endpoints", "Change behind a roll of 5,000 endpoints", "ms";

@@ -9,6 +9,8 @@ enum Against {
     Peer(Contender),
     /// Whichever mode has the better figure.
     KubeProxy,
+    /// The same in another measure, where kube-proxy has no such feature.
+    KubeProxyIn(Measure),
     /// weir itself, with so many Services.
     Services(u32),
     /// weir itself, in another measure.
@@ -26,7 +28,7 @@ enum Bound {
 struct Target(Measure, Contender, Option<u32>, Against, Bound);
 
 const TARGETS: &[Target] = {
-    use Against::{KubeProxy, Own, Peer, Services, Unit};
+    use Against::{KubeProxy, KubeProxyIn, Own, Peer, Services, Unit};
     use Bound::{AtLeast, AtMost};
     &[
         Target(measure::PACKET, Weir, None, KubeProxy, AtMost(0.35)),
@@ -35,6 +37,8 @@ const TARGETS: &[Target] = {
         Target(measure::LOCAL_PACKET, Weir, None, KubeProxy, AtMost(0.45)),
         Target(measure::LOCAL_PACKET, Weir, None, Peer(BareTc), AtMost(1.5)),
         Target(measure::POD_PACKET, Weir, None, KubeProxy, AtMost(0.45)),
+        Target(measure::TUNNEL_PACKET, Weir, None, KubeProxyIn(measure::PACKET), AtMost(0.5)),
+        Target(measure::DSR_PACKET, Weir, None, KubeProxyIn(measure::PACKET), AtMost(0.5)),
         Target(measure::FOREIGN_PACKET, Weir, None, KubeProxy, AtMost(1.1)),
         Target(measure::CONNECTIONS, Weir, None, Unit, AtLeast(98.0)),
         Target(measure::ROUND_TRIPS, Weir, None, Unit, AtLeast(110.0)),
@@ -76,13 +80,15 @@ impl Target {
     fn row(&self, results: &Results) -> Option<Vec<String>> {
         let &Self(measure, contender, services, against, bound) = self;
         let median = |measure, who, services| Some(results.get(measure, who, services)?.median());
+        let kube_proxy = |measure| {
+            let [one, other] = Contender::KUBE_PROXY.map(|it| median(measure, it, services));
+            let better = if matches!(bound, Bound::AtMost(_)) { f64::min } else { f64::max };
+            Some(("kube-proxy's better mode".to_owned(), better(one?, other?)))
+        };
         let (name, base) = match against {
             Against::Peer(peer) => (peer.title().to_owned(), median(measure, peer, services)?),
-            Against::KubeProxy => {
-                let [one, other] = Contender::KUBE_PROXY.map(|it| median(measure, it, services));
-                let better = if matches!(bound, Bound::AtMost(_)) { f64::min } else { f64::max };
-                ("kube-proxy's better mode".to_owned(), better(one?, other?))
-            }
+            Against::KubeProxy => kube_proxy(measure)?,
+            Against::KubeProxyIn(other) => kube_proxy(other)?,
             Against::Services(count) => {
                 let name = format!("{} Services", rounded(real(count)));
                 (name, median(measure, contender, Some(count))?)

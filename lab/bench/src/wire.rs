@@ -10,10 +10,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
 use nix::sys::socket::{MsgFlags, MultiHeaders, SockaddrIn, sendmmsg};
+use weir_abi::state;
+use weir_abi::tunnel::{Header, PORT, flag, kind};
 use weir_lab::addresses::{ECHO_PORT, SERVICE_NETWORK, pod_network};
 use weir_lab::matrix::in_parallel;
 use weir_lab::raw::Sender;
-use weir_lab::{Addresses, Endpoint, Family, Host, Lab, Protocol, Service, craft, join};
+use weir_lab::{Addresses, Endpoint, Family, Host, Lab, Protocol, Service, craft, join, tunnel};
 
 use super::results::real;
 use super::{bare, cores};
@@ -41,20 +43,32 @@ pub enum Route {
     /// Through the node, to the sink's own address.
     Routed,
     Balancer,
+    /// This and the next are to [`tunnelled_services`].
+    Tunnel,
+    Dsr,
     /// This and the next are to [`local_service`].
     LocalBalancer,
     FromPod,
 }
 
 impl Route {
-    const ALL: [Self; 5] =
-        [Self::Straight, Self::Routed, Self::Balancer, Self::LocalBalancer, Self::FromPod];
+    const ALL: [Self; 7] = [
+        Self::Straight,
+        Self::Routed,
+        Self::Balancer,
+        Self::Tunnel,
+        Self::Dsr,
+        Self::LocalBalancer,
+        Self::FromPod,
+    ];
 
     fn target(self) -> SocketAddr {
         match self {
             Self::Straight => STRAIGHT.plus(2).at(Family::V4, ECHO_PORT),
             Self::Routed => OUT.plus(2).at(Family::V4, ECHO_PORT),
             Self::Balancer => BALANCER.at(Family::V4, 80),
+            Self::Tunnel => BALANCER.plus(2).at(Family::V4, 81),
+            Self::Dsr => BALANCER.plus(3).at(Family::V4, 81),
             Self::LocalBalancer => BALANCER.plus(1).at(Family::V4, 80),
             Self::FromPod => Service::numbered(LOCAL_SERVICE).cluster_ip(Family::V4),
         }
@@ -73,6 +87,13 @@ pub fn service(lab: &Lab) -> Service {
     let sink = Endpoint { addresses: OUT.plus(2), node: Some("n3".into()), ..lab.b1.endpoint() };
     let service = Service { families: vec![Family::V4], ..lab.service() };
     service.protocols(&[Protocol::Udp]).endpoints([sink]).balancer(BALANCER)
+}
+
+/// The same in each of the tunnel's modes.
+pub fn tunnelled_services(lab: &Lab) -> [Service; 2] {
+    [("tunnel", 2), ("dsr", 3)].map(|(mode, number)| {
+        service(lab).on_port(81).balancer(BALANCER.plus(number)).annotated("external-traffic", mode)
+    })
 }
 
 pub struct Wire {
@@ -115,7 +136,7 @@ impl Wire {
             "table ip sink {{
                 chain arriving {{
                     type filter hook prerouting priority raw
-                    udp dport {ECHO_PORT} counter drop
+                    udp dport {{ {ECHO_PORT}, {PORT} }} counter drop
                 }}
             }}"
         ));
@@ -134,6 +155,26 @@ impl Wire {
             let index = |name| nix::net::if_::if_nametoindex(name).expect("the wire is laid");
             bare::redirect(hook, index("eth1"), index("eth2"), SINK_LINK_ADDRESS)
         })
+    }
+
+    /// Has the sink claim the route's flows, as their backend's node would.
+    pub fn claim(&self, lab: &Lab, route: Route) {
+        let settings = tunnel::settings(&lab.n1);
+        let header = Header {
+            kind: kind::CLAIM,
+            flags: if matches!(route, Route::Tunnel) { flag::RETURNS } else { 0 },
+            state: state::ESTABLISHED,
+            port: ECHO_PORT.to_be(),
+            node: !settings.node.to_be(),
+            ..Header::default()
+        };
+        let ends = [2, 1].map(|host| OUT.plus(host).ip(Family::V4));
+        let sender = Sender::new(&self.sink, ends[1]);
+        for flow in &self.flows[route as usize] {
+            let inner =
+                craft::udp(flow.local_addr().expect("it is bound"), route.target(), &PAYLOAD);
+            sender.send(&tunnel::wrap(settings.sending_key(), ends, header, &inner));
+        }
     }
 
     /// The node's nanoseconds for a packet of a flow that it knows.

@@ -1,5 +1,6 @@
 //! A guided tour of weir, with real requests.
 
+mod download;
 mod stage;
 mod tour;
 
@@ -20,10 +21,11 @@ pub struct Options {
     keep: bool,
 }
 
-const EXAMPLES: [(&str, &str); 4] = [
+const EXAMPLES: [(&str, &str); 5] = [
     ("broken.yaml", include_str!("../../../examples/broken.yaml")),
     ("cloud.yaml", include_str!("../../../examples/cloud.yaml")),
     ("local.yaml", include_str!("../../../examples/local.yaml")),
+    ("moving.yaml", include_str!("../../../examples/moving.yaml")),
     ("web.yaml", include_str!("../../../examples/web.yaml")),
 ];
 

@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
 use weir_lab::addresses::BALANCER;
-use weir_lab::{Process, Signal, eventually};
+use weir_lab::{Node, Process, Signal, eventually, stdout_of};
 
+use super::download;
 use super::stage::Stage;
 
 pub fn introduce(stage: &Stage) -> Result<()> {
@@ -18,7 +19,7 @@ pub fn introduce(stage: &Stage) -> Result<()> {
     198.51.100.10               +-- n2 192.0.2.12 -- pods b1, b2, c2 (10.244.2.x)
 
 It has no link to your network. Each node runs `weir run --manifests` on a copy of examples/,
-and no kube-proxy. The router sends the balancer addresses 203.0.113.10 and .20 to n1.",
+and no kube-proxy. The router sends the balancer addresses 203.0.113.10, .20 and .50 to n1.",
     );
     Ok(())
 }
@@ -26,6 +27,7 @@ and no kube-proxy. The router sends the balancer addresses 203.0.113.10 and .20 
 pub fn lead(stage: &Stage) -> Result<()> {
     balancing(stage)?;
     local_policy(stage)?;
+    moving(stage)?;
     ip_modes(stage)?;
     inspection(stage)?;
     tracing(stage)?;
@@ -49,6 +51,40 @@ fn local_policy(stage: &Stage) -> Result<()> {
     stage.run(&stage.lab.client, command, &["10 a1 saw a request from 198.51.100.10"])?;
     stage.say("A balancer finds the nodes that have a pod by asking their health-check port.");
     stage.run(&stage.lab.client, "curl -sS -m5 192.0.2.11:32021", &["\"localEndpoints\": 1"])
+}
+
+fn moving(stage: &Stage) -> Result<()> {
+    let lab = stage.lab;
+    stage.chapter("The client's address on any node, and an address that moves (moving.yaml)")?;
+    let brake = download::serve(&lab.b1, 8000, lab.folder().join("access.log"))?;
+    let wait_for = |node: &Node, words: &str, expected: &str| {
+        eventually(|| {
+            let shown = stdout_of(&mut node.weir(&words.split(' ').collect::<Vec<_>>()));
+            ensure!(shown.contains(expected), "`weir {words}` does not show {expected:?}");
+            Ok(())
+        });
+    };
+    lab.n1.wait_for_log("a node answers in the tunnel");
+    stage.say("A download enters at n1, and goes through the tunnel to a pod on n2.");
+    let command =
+        "curl -sS -m60 -o /dev/null -w 'got all %{size_download} bytes\\n' 203.0.113.50/film";
+    stage.prompt(&lab.client, &format!("{command} &"));
+    let mut curl =
+        Process::start(stage.command(&lab.client, command), &lab.folder().join("curl.log"));
+    wait_for(&lab.n1, "flows moving", "to-tunnel");
+    stage.run(&lab.n2, "weir flows moving", &["via 192.0.2.11"])?;
+    stage.say(
+        "The address moves to n2, as MetalLB or kube-vip would move it. The download goes on.",
+    );
+    stage.run(&lab.router, "ip route add 203.0.113.50 via 192.0.2.12", &[])?;
+    wait_for(&lab.n2, "flows moving -o wide", "stack");
+    drop(brake);
+    curl.wait();
+    stage.say("");
+    stage.show_output(&curl.log());
+    ensure!(curl.log().contains(&format!("all {} bytes", download::BYTES)), "the download broke");
+    stage.say("\nAnd the pod has logged the real client.");
+    stage.run(&lab.b1, "cat access.log", &["198.51.100.10"])
 }
 
 fn ip_modes(stage: &Stage) -> Result<()> {

@@ -122,6 +122,14 @@ impl Lab {
         }
     }
 
+    /// Has the router send these addresses to `node`, as when a balancer's address moves.
+    pub fn route(&self, addresses: Addresses, node: &Node) {
+        let line = |family| {
+            format!("route replace {} via {}\n", addresses.ip(family), node.address(family))
+        };
+        self.router.ip(&Family::ALL.map(line).concat());
+    }
+
     /// Runs echo servers on `host` for as long as the lab lasts.
     pub fn serve(&self, host: &Host, name: &str, addresses: Addresses, port: u16) {
         let mut servers = self.servers.lock().unwrap_or_else(PoisonError::into_inner);

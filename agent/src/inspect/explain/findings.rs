@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use weir_abi::family;
 
 use super::prose::enumerate;
-use super::{Explainer, Finding, balancer};
+use super::{Explainer, Finding, balancer, balancing};
 use crate::inspect::verify;
 use crate::model::{Problem, Service, ServiceView, Skip, family_name};
 
@@ -69,6 +69,7 @@ impl Explainer<'_> {
             findings.push(Finding::problem("NoPorts", "It has no port to serve.".into()));
         }
         findings.extend(balancer::findings(service));
+        findings.extend(balancing::idle_annotation(view));
         findings.extend(self.family_findings(service));
 
         // Without ServiceCIDRs, the ClusterIP is all that is known of the Service range.

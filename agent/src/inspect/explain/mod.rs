@@ -3,6 +3,7 @@
 mod address;
 mod answer;
 mod balancer;
+mod balancing;
 mod endpoints;
 mod findings;
 mod path;

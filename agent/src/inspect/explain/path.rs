@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use weir_abi::policy::{self, TrafficPolicy};
 use weir_abi::{Backend, tick};
 
+use super::balancing::{self, Passage};
 use super::endpoints::{nodes_with_endpoints, port_title};
 use super::prose::enumerate;
 use super::{Client, Explainer, Finding, Outcome, Path, Route};
@@ -17,6 +18,8 @@ struct Walk<'a> {
     view: &'a ServiceView<'a>,
     port: &'a WantedPort,
     frontend: &'a WantedFrontend,
+    /// If the frontend tunnels.
+    passage: Option<Passage>,
     steps: Vec<String>,
     findings: &'a mut Vec<Finding>,
 }
@@ -33,7 +36,11 @@ impl Explainer<'_> {
             Some(from) => vec![self.site.classify(from, self.model)],
             None => vec![Client::Pod, Client::Node, Client::Outside],
         };
-        let mut walk = Walk { explainer: self, view, port, frontend, steps: Vec::new(), findings };
+        let tunnels = frontend.kind != FrontendKind::ClusterIp && view.balancing().tunnels();
+        let passage =
+            (tunnels && clients.contains(&Client::Outside)).then(|| self.passage(view, port));
+        let mut walk =
+            Walk { explainer: self, view, port, frontend, passage, steps: Vec::new(), findings };
         let routes = match walk.admit() {
             Err(outcome) => clients.iter().map(|client| ended(*client, outcome)).collect(),
             Ok(()) => walk.route_all(&clients),
@@ -122,6 +129,7 @@ impl Walk<'_> {
     fn route_all(&mut self, clients: &[Client]) -> Vec<Route> {
         let mut routes: Vec<_> = clients.iter().map(|client| self.route(*client)).collect();
         self.apply_affinity(&mut routes);
+        self.steps.extend(balancing::choice(self.view));
         let mut fates: Vec<(String, Vec<String>)> = Vec::new();
         for route in &routes {
             let (fate, who) = (self.fate(route), self.who(route.client));
@@ -133,6 +141,10 @@ impl Walk<'_> {
         for (fate, who) in fates {
             let who = if who.len() == 3 { "any client".into() } else { enumerate(who) };
             self.steps.push(format!("From {who}, {fate}."));
+        }
+        if let Some(passage) = self.passage.take() {
+            self.steps.extend(passage.steps);
+            self.findings.extend(passage.findings);
         }
         if routes.iter().any(|route| route.outcome == Outcome::Dropped) {
             self.report_no_local_endpoint();
@@ -166,9 +178,16 @@ impl Walk<'_> {
             return ended(client, Outcome::Dropped);
         }
         let config = &self.explainer.site.config;
-        let masqueraded = self.rules().masquerades(self.as_seen(client), config, self.port.family);
+        let masqueraded = self.rules().masquerades(self.as_seen(client), config, self.port.family)
+            && self.unmasqueraded(client) < set.len();
         let backends = set.iter().map(socket).collect();
         Route { client, outcome: Outcome::Forwarded, backends, masqueraded }
+    }
+
+    /// How many backends the tunnel shows this client's address to.
+    fn unmasqueraded(&self, client: Client) -> usize {
+        let passage = self.passage.as_ref().filter(|_| client == Client::Outside);
+        passage.map_or(0, |passage| passage.unmasqueraded)
     }
 
     fn apply_affinity(&mut self, routes: &mut [Route]) {
@@ -225,6 +244,9 @@ impl Walk<'_> {
         let calls_itself = route.backends.iter().any(|backend| Some(backend.ip()) == from);
         let source = match route.client {
             Client::Node => "an address of this node",
+            _ if route.masqueraded && self.unmasqueraded(route.client) > 0 => {
+                "the client's address where the tunnel reaches, and otherwise one of this node"
+            }
             _ if route.masqueraded => "an address of this node",
             _ if calls_itself => {
                 "the client's address, or the Service's if it is the client itself"

@@ -1,11 +1,13 @@
 //! What an explanation needs to know of the node, beyond the cluster's objects.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
-use weir_abi::{AffinityKey, Backend, Config, LocalAddress, detector, family, tick};
+use weir_abi::tunnel::{self, Peer};
+use weir_abi::{AffinityKey, Backend, Config, LocalAddress, detector, family, names, tick};
 
 use super::Client;
 use crate::config::Settings;
@@ -21,6 +23,14 @@ pub struct Site {
     /// The networks that the node is attached to, each with its device's name if that is known.
     pub(super) networks: Vec<(IpNet, Option<String>)>,
     pub(super) live: Option<Live>,
+    /// `None` if the maps were not read.
+    pub(super) tunnel: Option<TunnelState>,
+}
+
+#[derive(Default)]
+pub(super) struct TunnelState {
+    pub has_key: bool,
+    pub answering: BTreeSet<Peer>,
 }
 
 /// What only the node's maps can tell.
@@ -47,6 +57,7 @@ impl Site {
             networks: addresses.keys().map(|&ip| (ip.into(), None)).collect(),
             addresses,
             live: None,
+            tunnel: None,
         }
     }
 
@@ -73,7 +84,19 @@ impl Site {
             addresses: addresses.collect::<Result<_, _>>()?,
             networks: uplink_networks(&host, model),
             live: Some(live),
+            tunnel: None,
         })
+    }
+
+    pub(crate) fn with_tunnel(self, pin_dir: &Path) -> Result<Self> {
+        let settings: tunnel::Settings = Maps::open_other(pin_dir, names::TUNNEL)?.only()?;
+        let nodes = Maps::open_other::<Peer, u32>(pin_dir, names::NODES)?;
+        let answering = nodes.entries().map(|entry| entry.map(|(peer, _)| peer));
+        let state = TunnelState {
+            has_key: settings.is_on(),
+            answering: answering.collect::<Result<_, _>>()?,
+        };
+        Ok(Self { tunnel: Some(state), ..self })
     }
 
     pub fn node_port_addresses(&self) -> impl Iterator<Item = IpAddr> {

@@ -177,8 +177,9 @@ fn trouble(count: &Count) -> Option<Finding> {
         | Reason::BackendMissing
         | Reason::FlowNotStored
         | Reason::Unencrypted
+        | Reason::TunnelBlocked
         | Reason::RewriteFailed => Level::Error,
-        Reason::FlowTableFull | Reason::AffinityFull => Level::Warning,
+        Reason::FlowTableFull | Reason::AffinityFull | Reason::TunnelUnavailable => Level::Warning,
         counter if counter.is_failure() => Level::Warning,
         _ => return None,
     };

@@ -9,6 +9,7 @@ use std::fmt::{self, Display};
 use std::net::{IpAddr, SocketAddr};
 
 use serde::Serialize;
+use weir_abi::balancing::Choice;
 use weir_abi::{Address, Backend, Frontend, FrontendKey, MemberKey, RangeKey, Service, tick};
 
 pub use contents::Contents;
@@ -132,22 +133,27 @@ impl<'a> Check<'a> {
             let owner = self.maps.name_of(found.service);
             return vec![format!("it belongs to {}", owner.as_deref().unwrap_or("no Service"))];
         }
-        let set =
-            |id| target.sets.iter().find(|set| set.id == id).map_or(&[][..], |it| &it.backends);
+        let set = |id, count: u32| {
+            let set = target.sets.iter().find(|set| set.id == id);
+            set.map_or(&[][..], |set| &set.backends[..count as usize])
+        };
+        let (is, should) = (found.balancing(), wanted.balancing());
         let list = target.lists.iter().find(|list| list.id == wanted.source_ranges);
         let guard = Some(found.source_ranges).filter(|id| *id != 0);
         let seconds = |frontend: &Frontend| tick::to_duration(frontend.affinity_timeout).as_secs();
         let cluster = self.maps.set(found.cluster_set, found.cluster_count);
         let local = self.maps.set(found.local_set, found.local_count);
         let mut details: Vec<_> = [
-            compare_sets("backends", cluster, set(wanted.cluster_set)),
-            compare_sets("local backends", local, set(wanted.local_set)),
+            compare_sets("backends", cluster, set(wanted.cluster_set, wanted.cluster_count)),
+            compare_sets("local backends", local, set(wanted.local_set, wanted.local_count)),
             compare_ranges(
                 "source ranges",
                 guard.map_or(&[], |id| self.maps.list(id)),
                 list.map_or(&[], |list| &list.keys),
             ),
             compare("policy Local", found.local_policy == 1, wanted.local_policy == 1),
+            compare("algorithm", is.algorithm.name(), should.algorithm.name()),
+            compare("external traffic", is.external_traffic.name(), should.external_traffic.name()),
             compare("affinity seconds", seconds(found), seconds(wanted)),
             compare("endpoints somewhere", found.has_endpoints == 1, wanted.has_endpoints == 1),
             (!self.maps.flags_port(&wanted.key)).then(|| "weir_ports hides its port".into()),

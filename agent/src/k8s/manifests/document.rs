@@ -8,11 +8,11 @@ use serde::de::{
 use serde::{Deserialize, Deserializer};
 
 use crate::k8s::wire::{self, Meta, Object};
-use crate::model::{Event, Resource};
+use crate::model::{Resource, Update};
 
 /// The objects of one YAML document or JSON value, each converted as soon as it ends; `None` if it
 /// is plain text or a number. That is left to the caller, who alone can tell its line.
-pub(super) struct Document(pub Option<Vec<Event>>);
+pub(super) struct Document(pub Option<Vec<Update>>);
 
 impl<'de> Deserialize<'de> for Document {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -105,7 +105,7 @@ struct Parts {
 }
 
 struct Reader<'a> {
-    events: &'a mut Vec<Event>,
+    events: &'a mut Vec<Update>,
     listed: Option<Resource>,
 }
 
@@ -197,7 +197,7 @@ impl<'de> Visitor<'de> for Reader<'_> {
         }
         match parts.kind(self.listed) {
             Some(Kind::Object(resource)) => {
-                self.events.push(parts.into_event(resource).map_err(Fault::raise)?);
+                self.events.push(parts.into_update(resource).map_err(Fault::raise)?);
             }
             None if !parts.has_items && !parts.is_empty => {
                 return Err(Fault::new("an object with no kind", "one such as Service").raise());
@@ -237,7 +237,7 @@ impl Parts {
     }
 
     /// Fills in what the API server would, and refuses what it could not store.
-    fn into_event(self, resource: Resource) -> Result<Event, Fault> {
+    fn into_update(self, resource: Resource) -> Result<Update, Fault> {
         let mut meta = self.metadata.unwrap_or_default();
         if meta.name.is_empty() {
             return Err(Fault::new("an object with no name", "metadata.name"));
@@ -255,7 +255,7 @@ impl Parts {
                 spec: self.service.spec.or(typed("spec", self.spec)?),
                 status: self.service.status.or(typed("status", self.status)?),
             }
-            .into_event(),
+            .into_update(),
             Resource::Slices => {
                 let mut slice = wire::Slice { metadata, ..self.slice };
                 if !["IPv4", "IPv6", "FQDN"].contains(&slice.address_type.as_str()) {
@@ -265,14 +265,14 @@ impl Parts {
                 for port in &mut slice.ports {
                     port.name.get_or_insert_default();
                 }
-                slice.into_event()
+                slice.into_update()
             }
             Resource::Node => {
                 let (spec, status) = (typed("spec", self.spec)?, typed("status", self.status)?);
-                wire::Node { metadata, spec, status }.into_event()
+                wire::Node { metadata, spec, status }.into_update()
             }
             Resource::ServiceCidrs => {
-                wire::ServiceCidr { metadata, spec: typed("spec", self.spec)? }.into_event()
+                wire::ServiceCidr { metadata, spec: typed("spec", self.spec)? }.into_update()
             }
         })
     }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Listing, Manifests};
 use crate::k8s::Status;
-use crate::model::{Event, Resource};
+use crate::model::{Resource, Update};
 
 /// Catches what inotify cannot see: a link's target in another folder, or a network file system.
 const POLL: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ const SLOWEST_WRITER: Duration = Duration::from_secs(30);
 pub(in crate::k8s) async fn follow(
     mut manifests: Manifests,
     mut writers: Writers,
-    events: mpsc::Sender<Vec<Event>>,
+    events: mpsc::Sender<Vec<Update>>,
     status: Status,
 ) {
     let mut reported = Vec::new();

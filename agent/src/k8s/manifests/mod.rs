@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail};
 
 pub(super) use follow::{Writers, follow};
 
-use crate::model::{Event, Node, ObjectName, Resource, Skip};
+use crate::model::{Event, Node, ObjectName, Resource, Skip, Update};
 
 type Identity = (Resource, ObjectName);
 
@@ -52,17 +52,17 @@ pub(super) struct Manifests {
 }
 
 impl Manifests {
-    pub fn load(path: &Path, node_name: &str) -> Result<(Self, Vec<Event>)> {
+    pub fn load(path: &Path, node_name: &str) -> Result<(Self, Vec<Update>)> {
         let mut manifests =
             Self { path: path.into(), node_name: node_name.into(), files: BTreeMap::new() };
         let mut events = manifests.update(&manifests.list()?);
         if let Some(error) = manifests.errors().next() {
             bail!("{error}");
         }
-        if !events.iter().any(|event| event.resource() == Resource::Node) {
+        if !events.iter().any(|update| update.event.resource() == Resource::Node) {
             events.push(manifests.plain_node());
         }
-        events.extend(Resource::ALL.map(Event::ListFinished));
+        events.extend(Resource::ALL.map(|resource| Event::ListFinished(resource).into()));
         Ok((manifests, events))
     }
 
@@ -94,7 +94,7 @@ impl Manifests {
     }
 
     /// The events that lead from the last listing to this one.
-    fn update(&mut self, listing: &Listing) -> Vec<Event> {
+    fn update(&mut self, listing: &Listing) -> Vec<Update> {
         let gone = self.files.extract_if(.., |path, _| !listing.contains_key(path));
         let mut lost: HashSet<_> = gone.flat_map(|(_, file)| file.objects).collect();
         let mut read = BTreeMap::new();
@@ -124,7 +124,7 @@ impl Manifests {
         }
         events.extend(lost.into_iter().map(|(resource, name)| match resource {
             Resource::Node => self.plain_node(),
-            _ => Event::Deleted(resource, name),
+            _ => Event::Deleted(resource, name).into(),
         }));
         events
     }
@@ -135,7 +135,7 @@ impl Manifests {
         path: &Path,
         stamp: Option<Stamp>,
         lost: &mut HashSet<Identity>,
-    ) -> Vec<Event> {
+    ) -> Vec<Update> {
         let file = self.files.entry(path.into()).or_default();
         file.stamp = stamp;
         let mut events = match parse::read(path) {
@@ -145,9 +145,9 @@ impl Manifests {
                 return Vec::new();
             }
         };
-        events.retain(|event| !matches!(event, Event::Node(node) if node.name != self.node_name));
-        for event in &events {
-            warn_if_unused(path, event);
+        events.retain(|it| !matches!(&it.event, Event::Node(node) if node.name != self.node_name));
+        for update in &events {
+            warn_if_unused(path, &update.event);
         }
         let objects: HashSet<_> = events.iter().filter_map(identity).collect();
         lost.extend(file.objects.difference(&objects).cloned());
@@ -156,8 +156,8 @@ impl Manifests {
     }
 
     /// Stands in when the manifests have no Node of this name.
-    fn plain_node(&self) -> Event {
-        Event::Node(Box::new(Node { name: self.node_name.clone(), ..Node::default() }))
+    fn plain_node(&self) -> Update {
+        Event::Node(Box::new(Node { name: self.node_name.clone(), ..Node::default() })).into()
     }
 }
 
@@ -167,7 +167,7 @@ fn is_manifest(path: &Path) -> bool {
     !name.starts_with('.') && [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end))
 }
 
-fn identity(event: &Event) -> Option<Identity> {
+fn identity(Update { event, .. }: &Update) -> Option<Identity> {
     let name = match event {
         Event::Service(service) => service.key.clone(),
         Event::Slice(slice) => slice.key.clone(),

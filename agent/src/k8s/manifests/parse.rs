@@ -7,7 +7,7 @@ use serde_saphyr::Spanned;
 
 use super::document::Document;
 use crate::k8s::error::printable;
-use crate::model::Event;
+use crate::model::Update;
 use crate::text;
 
 /// About twice what kubectl writes for 100,000 Services with a million endpoints.
@@ -16,12 +16,12 @@ const DEEPEST: usize = 64;
 /// How many keys and values the aliases of one file may stand for.
 const MOST_ALIASED: usize = 1_000_000;
 
-pub(super) fn read(path: &Path) -> Result<Vec<Event>> {
+pub(super) fn read(path: &Path) -> Result<Vec<Update>> {
     let text = text::read(path, LARGEST_FILE)?;
     parse(&text).map_err(|fault| anyhow!("{}: {}", path.display(), printable(&fault)))
 }
 
-pub(crate) fn parse(text: &str) -> Result<Vec<Event>, String> {
+pub(crate) fn parse(text: &str) -> Result<Vec<Update>, String> {
     if text.starts_with("//") || text.starts_with("/*") {
         return Err("line 1 is a comment of a kind that neither JSON nor YAML has".into());
     }
@@ -44,7 +44,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Event>, String> {
 
 #[derive(Default)]
 struct Documents {
-    events: Vec<Event>,
+    events: Vec<Update>,
     /// The line of the first document that is no object.
     stray: Option<u64>,
 }
@@ -58,7 +58,7 @@ impl Documents {
         }
     }
 
-    fn finish(self) -> Result<Vec<Event>, String> {
+    fn finish(self) -> Result<Vec<Update>, String> {
         self.stray.map_or(Ok(self.events), |line| {
             Err(format!(
                 "line {line} is not a Kubernetes object, as `kubectl get -o yaml` writes one"
@@ -84,7 +84,7 @@ fn json(text: &str) -> Result<Documents, serde_json::Error> {
     Ok(documents)
 }
 
-fn yaml(text: &str) -> Result<Vec<Event>, String> {
+fn yaml(text: &str) -> Result<Vec<Update>, String> {
     // Without aliases a text cannot hold more than its size allows, so that is the measure.
     let most = 2 * text.len() + 2 * MOST_ALIASED;
     let options = serde_saphyr::options! {

@@ -53,7 +53,9 @@ fn read_list(encoding: Encoding, bytes: &[u8], piece: usize) -> Result<Vec<Strin
     let mut framer = Framer::list(encoding);
     let mut found = Vec::new();
     for frame in frames(&mut framer, bytes, piece)? {
-        if let Event::Service(service) = encoding.decode::<wire::Service>(frame)?.into_event() {
+        if let Event::Service(service) =
+            encoding.decode::<wire::Service>(frame)?.into_update().event
+        {
             found.push(service.key.name().to_owned());
         }
     }

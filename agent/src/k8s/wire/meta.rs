@@ -46,6 +46,10 @@ impl Meta {
     pub(super) fn annotation(&self, key: &str) -> Option<&str> {
         find(&self.annotations, key)
     }
+
+    pub(super) fn annotation_keys(&self) -> impl Iterator<Item = &str> {
+        self.annotations.iter().filter_map(|entry| str::from_utf8(&entry.key).ok())
+    }
 }
 
 /// Bytes rather than strings: they are not copied, and an annotation need not be UTF-8.

@@ -4,6 +4,7 @@
 //! `k8s.io/api` and `k8s.io/apimachinery`. Each object turns into the model's at once.
 
 mod address;
+mod annotations;
 mod intern;
 mod meta;
 mod node;
@@ -20,7 +21,7 @@ pub(super) use null::nullable;
 pub(super) use service::Service;
 pub(super) use slice::{Endpoint, Slice, SlicePort};
 
-use crate::model::{Event, Invalid, Protocol, Resource};
+use crate::model::{Invalid, Protocol, Resource, Update};
 
 pub(super) trait Object:
     prost::Message + Default + serde::de::DeserializeOwned + 'static
@@ -30,7 +31,7 @@ pub(super) trait Object:
     fn meta(&self) -> Option<&Meta>;
 
     /// An object that weir has no use for counts as deleted, since it may once have had one.
-    fn into_event(self) -> Event;
+    fn into_update(self) -> Update;
 }
 
 /// Stands for a value that is no 32-bit number, so that it spoils only its own entry.

@@ -2,7 +2,7 @@ use prost::Message;
 use serde::Deserialize;
 
 use super::{Meta, Object, address, nullable};
-use crate::model::{self, Event, ObjectName, Resource};
+use crate::model::{self, Event, ObjectName, Resource, Update};
 
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
@@ -63,7 +63,7 @@ impl Object for Node {
         self.metadata.as_ref()
     }
 
-    fn into_event(self) -> Event {
+    fn into_update(self) -> Update {
         let meta = self.metadata.unwrap_or_default();
         let mut spec = self.spec.unwrap_or_default();
         if spec.pod_cidrs.is_empty() {
@@ -80,6 +80,7 @@ impl Object for Node {
                 || spec.taints.iter().any(|taint| taint.key == AUTOSCALER_TAINT),
             name: meta.name,
         }))
+        .into()
     }
 }
 
@@ -106,9 +107,10 @@ impl Object for ServiceCidr {
         self.metadata.as_ref()
     }
 
-    fn into_event(self) -> Event {
+    fn into_update(self) -> Update {
         let name = ObjectName::new("", &self.metadata.unwrap_or_default().name);
         let cidrs = self.spec.unwrap_or_default().cidrs;
         Event::ServiceCidr(name, cidrs.iter().filter_map(|text| address::cidr(text).ok()).collect())
+            .into()
     }
 }

@@ -6,8 +6,8 @@ use prost::Message;
 use serde::Deserialize;
 use weir_abi::family;
 
-use super::{Faults, Meta, Object, address, intern, nullable, number};
-use crate::model::{self, Event, IpMode, RequestedAddress, Resource, ServiceType, Skip};
+use super::{Faults, Meta, Object, address, annotations, intern, nullable, number};
+use crate::model::{self, Event, IpMode, RequestedAddress, Resource, ServiceType, Skip, Update};
 
 const PROXY_LABEL: &str = "service.kubernetes.io/service-proxy-name";
 /// How MetalLB and kube-vip are asked for addresses.
@@ -141,7 +141,7 @@ impl Object for Service {
         self.metadata.as_ref()
     }
 
-    fn into_event(self) -> Event {
+    fn into_update(self) -> Update {
         let (meta, spec) = (self.metadata.unwrap_or_default(), self.spec.unwrap_or_default());
         let status = self.status.and_then(|status| status.load_balancer).unwrap_or_default();
         let mut faults = Faults::default();
@@ -149,8 +149,9 @@ impl Object for Service {
         let kind = kind.unwrap_or(ServiceType::ClusterIp);
         let cluster_ips = spec.cluster_ips(&mut faults);
         let external_ips = spec.external_ips.iter();
+        let annotations = annotations::read(&meta, &mut faults);
         let mut is_local = |field, text| faults.check(field, text, local_policy) == Some(true);
-        Event::Service(Box::new(model::Service {
+        let event = Event::Service(Box::new(model::Service {
             key: meta.key(),
             uid: meta.uid.as_str().into(),
             created: meta.creation_timestamp.as_ref().and_then(|time| time.seconds),
@@ -168,7 +169,8 @@ impl Object for Service {
             health_check_node_port: faults
                 .port("spec.healthCheckNodePort", spec.health_check_node_port),
             invalid: faults.0.into(),
-        }))
+        }));
+        Update { event, annotations }
     }
 }
 

@@ -4,7 +4,7 @@ use weir_abi::family;
 
 use super::intern::{self, Pools};
 use super::{Faults, Meta, Object, address, nullable, number};
-use crate::model::{self, Event, ObjectName, Resource};
+use crate::model::{self, Event, ObjectName, Resource, Update};
 
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 const HEADLESS_LABEL: &str = "service.kubernetes.io/headless";
@@ -87,7 +87,7 @@ impl Object for Slice {
         self.metadata.as_ref()
     }
 
-    fn into_event(self) -> Event {
+    fn into_update(self) -> Update {
         let meta = self.metadata.unwrap_or_default();
         let family = match self.address_type.as_str() {
             "IPv4" => Some(family::IPV4),
@@ -97,7 +97,7 @@ impl Object for Slice {
         let service = meta.label(SERVICE_LABEL).filter(|name| !name.is_empty());
         let (Some(family), Some(service), None) = (family, service, meta.label(HEADLESS_LABEL))
         else {
-            return Event::Deleted(Resource::Slices, meta.key());
+            return Event::Deleted(Resource::Slices, meta.key()).into();
         };
 
         let (mut faults, pools) = (Faults::default(), &mut *intern::pools());
@@ -115,6 +115,7 @@ impl Object for Slice {
             triggered: triggered.map(|time: jiff::Timestamp| time.into()),
             invalid: faults.0.into(),
         })
+        .into()
     }
 }
 

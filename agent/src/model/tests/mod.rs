@@ -1,5 +1,6 @@
 //! Objects are written as YAML, so these tests cover their reading too.
 
+mod annotations;
 mod claims;
 mod frontends;
 mod history;

@@ -6,21 +6,64 @@
 use aya_ebpf::bindings::{__sk_buff, TC_ACT_UNSPEC};
 use weir_abi::side::{EGRESS, INGRESS};
 
-use super::{fast_path, open, probe, scratch::Scratch, slow_path, step::Step, tracked, untracked};
+use super::{
+    fast_path, open, probe,
+    scratch::Scratch,
+    slow_path,
+    step::Step,
+    tracked,
+    tunnel::{backend, entry, mouth},
+    untracked,
+};
 use crate::{
     context::{Hook, Skb},
     packet::ETHERNET_LENGTH,
 };
 
-/// A step may skip later steps. Only an eviction leads back, twice at most.
+/// A step may skip later steps. A step that leads back is listed again.
 macro_rules! chain {
-    ($name:ident, $side:expr, $network:expr) => {
+    ($name:ident, INGRESS, $network:expr) => {
         chain! {
-            $name, $side, $network,
+            $name, INGRESS, $network,
             [
-                slow_path::parse, tracked::find, untracked::classify, open::balance, open::draft,
-                open::take_port, open::store, open::evict, slow_path::translate_and_send,
-                slow_path::conclude, probe::send, probe::receive
+                slow_path::parse, mouth::unwrap, entry::send_back, tracked::find, entry::follow,
+                entry::enter, entry::seek, backend::accept, untracked::classify, open::balance,
+                entry::dispatch, open::draft, open::take_port, open::store, open::evict,
+                slow_path::translate_and_send, backend::attend, backend::deliver, mouth::wrap,
+                mouth::split, slow_path::conclude, probe::send
+            ],
+            Parse => parse,
+            Receive => unwrap, Parse => parse,
+            Return => send_back,
+            Track => find,
+            Follow => follow,
+            Enter => enter,
+            Seek => seek,
+            Accept => accept,
+            Classify => classify,
+            Balance => balance,
+            Dispatch => dispatch,
+            Draft => draft,
+            TakePort => take_port, Store => store,
+            Evict => evict, TakePort => take_port, Store => store,
+            Evict => evict, TakePort => take_port, Store => store,
+            Forward => translate_and_send,
+            Attend => attend, Forward => translate_and_send,
+            Deliver => deliver,
+            Wrap => wrap,
+            Split => split,
+            Conclude => conclude,
+            Probe => send,
+        }
+    };
+    ($name:ident, EGRESS, $network:expr) => {
+        chain! {
+            $name, EGRESS, $network,
+            [
+                probe::receive, slow_path::parse, tracked::find, untracked::classify, open::balance,
+                open::draft, open::take_port, open::store, open::evict,
+                slow_path::translate_and_send, backend::attend, backend::deliver, mouth::wrap,
+                mouth::split, slow_path::conclude
             ],
             Learn => receive,
             Parse => parse,
@@ -32,8 +75,11 @@ macro_rules! chain {
             Evict => evict, TakePort => take_port, Store => store,
             Evict => evict, TakePort => take_port, Store => store,
             Forward => translate_and_send,
+            Attend => attend, Forward => translate_and_send,
+            Deliver => deliver,
+            Wrap => wrap,
+            Split => split,
             Conclude => conclude,
-            Probe => send,
         }
     };
     (

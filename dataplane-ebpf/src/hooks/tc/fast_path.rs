@@ -3,6 +3,7 @@
 
 use weir_abi::{
     Flow, Forwarding, NextHop, PortUse, Presence, Reason, Rewrite, digest, family, reach, side,
+    tunnel::{self, EntryNode},
 };
 
 use super::step::Step;
@@ -103,7 +104,13 @@ fn finish(skb: Skb, side: u8, network: usize, family: u8) -> Option<Step> {
                 Reason::Stack,
             ))?
         }
-        Forwarding::Hairpin | Forwarding::RedirectToIngress => return None,
+        Forwarding::FromTunnel => {
+            let leaves_here = !at_ingress && EntryNode::from(flow.next_hop).returns == 0;
+            leaves_here.then_some((Step::Pass, 0, Reason::Stack))?
+        }
+        Forwarding::Hairpin | Forwarding::RedirectToIngress | Forwarding::IntoTunnel => {
+            return None;
+        }
     };
 
     let redirects = step == Step::Redirect;
@@ -156,10 +163,15 @@ fn is_plainly_foreign(
     let (key, at_egress) = (&packet.key, side == side::EGRESS);
     let port = || maps::port_use(key.destination_port);
     if !packet.opens() {
-        return !at_egress || port().frontend == 0 || foreign::is_noted(digest);
+        return if at_egress {
+            port().frontend == 0 || foreign::is_noted(digest)
+        } else {
+            !port().is_tunnelled()
+        };
     }
     let PortUse { frontend, node_port, .. } = port();
     let needs_a_look = frontend | node_port | CONFIG.only().guard_service_ranges != 0
+        || !at_egress && key.destination_port == tunnel::PORT
         || presence::of(digest::of_reply(digest)).is_possible()
         || at_egress
             && (presence.is_possible()

@@ -10,6 +10,7 @@ mod slow_path;
 mod step;
 mod tracked;
 mod translated_socket;
+mod tunnel;
 mod untracked;
 
 use aya_ebpf::{macros::classifier, programs::TcContext};

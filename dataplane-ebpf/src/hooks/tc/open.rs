@@ -2,7 +2,11 @@
 
 use weir_abi::{Flow, Reason, device_role, flow_kind, protocol};
 
-use super::{scratch::Scratch, step::Step};
+use super::{
+    scratch::{Errand, Scratch},
+    step::Step,
+    tunnel::entry,
+};
 use crate::{
     conntrack::{SourcePort, create, evict, ports, table},
     context::Hook,
@@ -10,6 +14,7 @@ use crate::{
         plan::{self, Request},
         source,
     },
+    hooks::entering::{self, Way},
     lb::{self, Selection},
     maps::{DEVICES, Lookup},
     report,
@@ -84,10 +89,19 @@ pub fn store(_: &Hook, scratch: &mut Scratch) -> Step {
 
 #[inline(always)]
 pub fn balance(hook: &Hook, scratch: &mut Scratch) -> Step {
-    let Scratch { packet, connection, selection, route, new_flow, .. } = scratch;
-    let client = lb::client::of_packet(hook, &packet.key);
-    let selected = lb::select(&packet.key, client, selection);
-    let masquerade = lb::masquerades(&packet.key, client, selection);
+    let client = lb::client::of_packet(hook, &scratch.packet.key);
+    let is_chosen = hook.at_ingress() && scratch.new_flow.is_chosen;
+    let selected = if is_chosen {
+        Ok(())
+    } else {
+        lb::select(&scratch.packet.key, client, &mut scratch.selection)
+    };
+    let asks_for_tunnel =
+        hook.at_ingress() && selected.is_ok() && scratch.selection.frontend.balancing().tunnels();
+    let way = if asks_for_tunnel { entry::way(hook, scratch, client) } else { Way::Usual };
+
+    let Scratch { packet, connection, selection, route, new_flow, passage, .. } = scratch;
+    let masquerade = way == Way::Usual && lb::masquerades(&packet.key, client, selection);
     if new_flow.follows_ended {
         if selected.is_ok()
             && would_be_the_same(&connection.flow, selection, masquerade)
@@ -104,6 +118,11 @@ pub fn balance(hook: &Hook, scratch: &mut Scratch) -> Step {
     (flow.service, flow.traffic_slot) = (frontend.service, frontend.traffic_slot);
     if let Err(reason) = selected {
         return scratch.fail(reason);
+    }
+    if way == Way::Tunnel {
+        entering::aim(flow, frontend, backend);
+        passage.errand = Errand::Open;
+        return Step::Dispatch;
     }
     let from_socket = new_flow.from_socket;
     (flow.to.destination, flow.to.destination_port) = (backend.address, backend.port);

@@ -21,7 +21,7 @@ fn read(hook: &Hook, packet: &mut Packet) -> Option<()> {
 
 #[inline(always)]
 pub fn send(hook: &Hook, Scratch { packet, .. }: &mut Scratch) -> Step {
-    if hook.at_ingress() && read(hook, packet).is_some() {
+    if read(hook, packet).is_some() {
         offload::send_probe(hook, packet.key.family, packet.key.digest());
     }
     Step::Pass
@@ -29,11 +29,9 @@ pub fn send(hook: &Hook, Scratch { packet, .. }: &mut Scratch) -> Step {
 
 #[inline(always)]
 pub fn receive(hook: &Hook, Scratch { packet, stack_tuple, .. }: &mut Scratch) -> Step {
-    if !hook.at_ingress() {
-        hook.skb.set_probe(false);
-        if read(hook, packet).is_some() {
-            learn(hook, packet, stack_tuple);
-        }
+    hook.skb.set_probe(false);
+    if read(hook, packet).is_some() {
+        learn(hook, packet, stack_tuple);
     }
     Step::Parse
 }

@@ -1,7 +1,7 @@
 //! What the slow path hands from one stage to the next.
 
 use aya_ebpf::{btf_maps::PerCpuArray, macros::btf_map};
-use weir_abi::{FlowKey, Reason};
+use weir_abi::{FlowKey, Reason, tunnel::Envelope};
 
 use super::step::Step;
 use crate::{
@@ -28,6 +28,8 @@ pub struct Scratch {
     /// A probe's flow, as the stack sees its requests.
     pub stack_tuple: FlowKey,
     pub outcome: Reason,
+    pub passage: Passage,
+    pub envelope: Envelope,
     pub layers: Layers,
     pub quote: Quote,
 }
@@ -44,6 +46,53 @@ impl Scratch {
         self.outcome = reason;
         Step::Conclude
     }
+
+    /// The same for a packet that has no flow.
+    #[inline(always)]
+    pub fn fail_untracked(&mut self, service: u64, reason: Reason) -> Step {
+        let Connection { flow, opened, .. } = &mut self.connection;
+        (flow.service, flow.reply, *opened) = (service, 0, false);
+        self.fail(reason)
+    }
+}
+
+/// What the tunnel has to do with the packet in hand.
+#[derive(Clone, Copy)]
+pub struct Passage {
+    /// The kind of envelope that it has come out of; zero for none.
+    pub arrival: u8,
+    /// The same, until it is parsed again.
+    pub unwrapped: u8,
+    pub errand: Errand,
+    pub exit: Exit,
+}
+
+/// Why a flow is routed to its backend's node.
+#[repr(u8)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Errand {
+    /// The packet opens it.
+    Open,
+    /// The packet goes where a recent one went.
+    Repeat,
+    /// That node may have it.
+    Ask,
+    /// That node has claimed it.
+    Store,
+    /// Its entry is due for a check.
+    Renew,
+}
+
+/// Where a packet goes once it is translated.
+#[repr(u8)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Exit {
+    /// Its flow has no part in the tunnel, or that is yet to be seen.
+    Usual,
+    Stack,
+    Tunnel,
+    /// And a copy straight to the client.
+    Both,
 }
 
 /// What is known of a flow that is yet to be stored.
@@ -58,6 +107,8 @@ pub struct NewFlow {
     pub follows_ended: bool,
     /// Whether the packet is addressed to what its socket was given, and not to the frontend.
     pub from_socket: bool,
+    /// Whether the selection has its backend already.
+    pub is_chosen: bool,
 }
 
 impl NewFlow {

@@ -1,8 +1,11 @@
 //! The slow path's first and last steps, for a packet of any shape.
 
-use weir_abi::Reason;
+use weir_abi::{Forwarding, Reason, tunnel::kind};
 
-use super::{scratch::Scratch, step::Step};
+use super::{
+    scratch::{Exit, Scratch},
+    step::Step,
+};
 use crate::{
     context::Hook,
     forward::{self, limits, reject},
@@ -13,17 +16,30 @@ use crate::{
         fragment::{self, Fate},
     },
     report::{self, Decision},
+    tunnel::envelope,
 };
 
 #[inline(always)]
 pub fn parse(hook: &Hook, scratch: &mut Scratch) -> Step {
+    let passage = &mut scratch.passage;
+    (passage.arrival, passage.exit) = (core::mem::take(&mut passage.unwrapped), Exit::Usual);
     let Some(family) = packet::family_of(hook.skb.ethertype()) else { return Step::Pass };
-    if hook.is_for_another_device() {
+    let next = if hook.is_for_another_device() {
         Step::Pass
     } else if read_plain(hook, family, &mut scratch.packet) {
         Step::Track
     } else {
         read_general(hook, family, scratch)
+    };
+    if !hook.at_ingress() {
+        return next;
+    }
+    match (scratch.passage.arrival, next) {
+        (0, Step::Track) if envelope::may_be_one(&scratch.packet) => Step::Receive,
+        (kind::RETURN, Step::Track) => Step::Return,
+        // What has come out of the tunnel is not the stack's as it is.
+        (1.., Step::Pass) => scratch.fail_untracked(0, Reason::Unclaimed),
+        _ => next,
     }
 }
 
@@ -35,11 +51,12 @@ fn read_plain(hook: &Hook, family: u8, packet: &mut Packet) -> bool {
 
 #[inline(always)]
 fn read_general(hook: &Hook, family: u8, scratch: &mut Scratch) -> Step {
-    let Scratch { packet, layers, .. } = scratch;
+    let Scratch { packet, layers, passage, .. } = scratch;
     if !parse::general(hook, family, packet, layers) {
         return Step::Pass;
     }
-    if !matches!(packet.shape, shape::FIRST_FRAGMENT | shape::LATER_FRAGMENT) {
+    let needs_ports = passage.arrival != kind::RETURN;
+    if !needs_ports || !matches!(packet.shape, shape::FIRST_FRAGMENT | shape::LATER_FRAGMENT) {
         return Step::Track;
     }
     match fragment::follow(hook, packet, &layers.outer) {
@@ -51,7 +68,21 @@ fn read_general(hook: &Hook, family: u8, scratch: &mut Scratch) -> Step {
 
 #[inline(always)]
 pub fn translate_and_send(hook: &Hook, scratch: &mut Scratch) -> Step {
+    let is_unwrapped = hook.at_ingress() && scratch.passage.arrival != 0;
+    let needs_attention = match scratch.connection.flow.forwarding() {
+        Forwarding::FromTunnel => true,
+        Forwarding::Stack => is_unwrapped,
+        Forwarding::Direct
+        | Forwarding::Hairpin
+        | Forwarding::RedirectToIngress
+        | Forwarding::IntoTunnel => false,
+    };
+    let is_attended = scratch.passage.exit != Exit::Usual;
+    if needs_attention && !is_attended {
+        return Step::Attend;
+    }
     scratch.outcome = match translate(hook, scratch) {
+        Ok(()) if is_attended => return Step::Deliver,
         Ok(()) => {
             forward::send(hook, &scratch.packet, &mut scratch.connection.flow, &mut scratch.route)
         }
@@ -72,9 +103,13 @@ fn translate(hook: &Hook, scratch: &mut Scratch) -> Result<(), Reason> {
 #[inline(always)]
 pub fn conclude(hook: &Hook, scratch: &mut Scratch) -> Step {
     let outcome = scratch.outcome;
-    report::count(outcome);
+    let has_crossed = hook.at_ingress()
+        && matches!(scratch.passage.arrival, kind::REQUEST | kind::RETURN)
+        && outcome.is_forward();
+    let shown = if has_crossed { Reason::Decapsulated } else { outcome };
+    report::count(shown);
     if report::is_tracing() {
-        trace(hook, scratch, outcome);
+        trace(hook, scratch, shown);
     }
     let Scratch { packet, connection, quote, .. } = scratch;
     if connection.opened && !outcome.is_failure() {
@@ -91,7 +126,7 @@ pub fn conclude(hook: &Hook, scratch: &mut Scratch) -> Step {
             Step::Probe
         }
         Some(Reason::Stack) => Step::Pass,
-        Some(Reason::Redirected) => Step::Redirect,
+        Some(Reason::Redirected | Reason::Encapsulated) => Step::Redirect,
         _ => Step::Drop,
     }
 }

@@ -3,7 +3,7 @@
 
 use weir_abi::{
     Flow, FlowKey, Forwarding, Frontend, Reason, flow_kind, protocol, side, state as states,
-    tcp::Event,
+    tcp::Event, tunnel::kind,
 };
 
 use super::{scratch::Scratch, step::Step};
@@ -20,8 +20,18 @@ use crate::{
 
 #[inline(always)]
 pub fn find(hook: &Hook, scratch: &mut Scratch) -> Step {
-    let Scratch { packet, connection, route, new_flow, .. } = scratch;
-    new_flow.follows_ended = false;
+    let next = find_and_check(hook, scratch);
+    let concerns_tunnel = hook.at_ingress()
+        && next == Step::Classify
+        && (scratch.passage.arrival != 0
+            || maps::port_use(scratch.packet.key.destination_port).is_tunnelled());
+    if concerns_tunnel { Step::Enter } else { next }
+}
+
+#[inline(always)]
+fn find_and_check(hook: &Hook, scratch: &mut Scratch) -> Step {
+    let Scratch { packet, connection, route, new_flow, passage, .. } = scratch;
+    (new_flow.follows_ended, new_flow.is_chosen) = (false, false);
     connection.start(packet, clock::now());
     route.forget();
     let mut found = connection.look_up(packet);
@@ -32,6 +42,13 @@ pub fn find(hook: &Hook, scratch: &mut Scratch) -> Step {
         found = connection.look_up_again(packet).filter(|entry| skips_stack(entry));
     }
     let Some(entry) = found else { return Step::Classify };
+    if hook.at_ingress()
+        && (connection.flow.forwarding() == Forwarding::IntoTunnel
+            || passage.arrival == kind::CLAIM
+            || passage.arrival == kind::REQUEST && !connection.flow.may_come_from_tunnel())
+    {
+        return Step::Follow;
+    }
     if is_on_another_port(hook, packet, &connection.flow) {
         if state::is_fresh(&connection.flow, RUNTIME.only().generation, connection.now) {
             // The flow takes the copy on another port.
@@ -50,7 +67,10 @@ pub fn find(hook: &Hook, scratch: &mut Scratch) -> Step {
 #[inline(always)]
 fn skips_stack(flow: &Flow) -> bool {
     match flow.forwarding() {
-        Forwarding::Stack | Forwarding::Hairpin => false,
+        Forwarding::Stack
+        | Forwarding::Hairpin
+        | Forwarding::IntoTunnel
+        | Forwarding::FromTunnel => false,
         Forwarding::Direct | Forwarding::RedirectToIngress => true,
     }
 }
@@ -133,13 +153,21 @@ fn check_and_update(hook: &Hook, scratch: &mut Scratch, entry: &mut Flow) -> Ste
 
 /// Whether this is a UDP flow that has lost its frontend, backend or source address.
 #[inline(never)]
-fn must_move(hook: &Hook, packet: &Packet, flow: &Flow, frontend: &mut Frontend) -> bool {
+pub(super) fn must_move(
+    hook: &Hook,
+    packet: &Packet,
+    flow: &Flow,
+    frontend: &mut Frontend,
+) -> bool {
     let key = &packet.key;
     if key.protocol != protocol::UDP || flow.reply != 0 {
         return false;
     }
     let has_node_source = match flow.forwarding() {
-        Forwarding::Hairpin | Forwarding::RedirectToIngress => false,
+        Forwarding::Hairpin
+        | Forwarding::RedirectToIngress
+        | Forwarding::IntoTunnel
+        | Forwarding::FromTunnel => false,
         Forwarding::Stack | Forwarding::Direct => flow.to.source != key.source,
     };
     let moves = has_node_source && maps::local_address(&flow.to.source, key.family).is_none()
@@ -155,6 +183,9 @@ fn has_lost_backend(hook: &Hook, key: &FlowKey, flow: &Flow, frontend: &mut Fron
     let translated = if hook.at_ingress() { None } else { socket::of_packet(hook.skb, key) };
     let found = match translated {
         Some(last) => lb::frontend::find_at(&last.frontend, last.frontend_port, key, frontend),
+        None if hook.at_ingress() && flow.forwarding() == Forwarding::FromTunnel => {
+            lb::frontend::find_of_any_node(key, frontend)
+        }
         None if flow.kind == flow_kind::SERVICE => lb::frontend::find(key, frontend),
         None => return false,
     };

@@ -1,8 +1,6 @@
 //! Decides whose a packet is when it belongs to no flow.
 
-use weir_abi::{
-    Address, Flow, FlowKey, Reason, digest, family, flow_kind, frontend_kind, protocol, side,
-};
+use weir_abi::{Address, Flow, FlowKey, Reason, digest, flow_kind, frontend_kind, protocol, side};
 
 use super::{
     scratch::Scratch,
@@ -79,8 +77,7 @@ pub fn classify(hook: &Hook, scratch: &mut Scratch) -> Step {
         && let Some(reason) = lb::frontend::guard_service_ranges(&packet.key)
         && !hook.is_only_bridged()
     {
-        (connection.flow.service, connection.flow.reply) = (0, 0);
-        return scratch.fail(reason);
+        return scratch.fail_untracked(0, reason);
     }
     foreign::note(connection.digest);
     if opens && !hook.is_loopback() { begin_null_binding(hook, scratch) } else { Step::Pass }
@@ -145,10 +142,9 @@ fn is_lost(hook: &Hook, scratch: &mut Scratch) -> bool {
 
 #[inline(always)]
 fn stray(scratch: &mut Scratch) -> Step {
-    let flow = &mut scratch.connection.flow;
-    (flow.service, flow.reply) = (scratch.selection.frontend.service, 0);
     let later = scratch.packet.shape == shape::LATER_FRAGMENT;
-    scratch.fail(if later { Reason::OrphanFragment } else { Reason::UnknownFlow })
+    let reason = if later { Reason::OrphanFragment } else { Reason::UnknownFlow };
+    scratch.fail_untracked(scratch.selection.frontend.service, reason)
 }
 
 #[inline(always)]
@@ -176,15 +172,11 @@ fn begin_null_binding(hook: &Hook, scratch: &mut Scratch) -> Step {
     Step::Draft
 }
 
-/// No Service's packet has another kind of address: not multicast, unspecified or mapped, and not
-/// loopback on any other device.
 #[inline(always)]
 fn is_unicast(hook: &Hook, address: &Address, family: u8) -> bool {
     if packet::is_loopback(address, family) {
         hook.is_loopback()
-    } else if family == family::IPV4 {
-        !matches!(address.octets[12], 0 | 224..=239)
     } else {
-        address.octets[0] != 0xff && address.halves()[0] != 0
+        packet::is_routable(address, family)
     }
 }

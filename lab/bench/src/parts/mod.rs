@@ -3,6 +3,7 @@
 mod cluster;
 mod connections;
 mod growth;
+mod hashing;
 mod neighbours;
 mod packets;
 mod programs;
@@ -26,6 +27,8 @@ pub enum Part {
     Cluster,
     /// Up to 100,000 Services, from manifests
     Growth,
+    /// What a consistent hash costs the agent
+    Hashing,
     /// A small change beside heavy work
     Neighbours,
 }
@@ -38,6 +41,7 @@ impl Part {
             Self::Programs => programs::measure(run),
             Self::Cluster => cluster::measure(run),
             Self::Growth => growth::measure(run),
+            Self::Hashing => hashing::measure(run),
             Self::Neighbours => neighbours::measure(run),
         }
     }

@@ -1,9 +1,12 @@
 //! What the node spends on a packet.
 
+use weir_abi::Reason;
+
 use super::{Entrant, control};
 use crate::contender::Contender::{BareTc, BareXdp, Iptables, Nftables, Nothing, Weir, WeirXdp};
 use crate::measure::{
-    FIRST_PACKET, FOREIGN_PACKET, LOCAL_PACKET, NEW_FLOWS, PACKET, POD_PACKET, TWO_CORES,
+    DSR_PACKET, FIRST_PACKET, FOREIGN_PACKET, LOCAL_PACKET, NEW_FLOWS, PACKET, POD_PACKET,
+    TUNNEL_PACKET, TWO_CORES,
 };
 use crate::wire::{self, Route, Wire};
 use crate::{Run, bare, cores};
@@ -12,6 +15,9 @@ pub fn measure(run: &mut Run) {
     let control = control();
     control.apply(&wire::service(&control));
     control.apply(&wire::local_service(&control));
+    for service in wire::tunnelled_services(&control) {
+        control.apply(&service);
+    }
     let entrants = [Weir, WeirXdp, Nftables, Iptables, Nothing, BareTc, BareXdp].map(|contender| {
         let entrant = Entrant::new(contender, &control);
         let wire = Wire::new(&entrant.lab);
@@ -30,6 +36,14 @@ pub fn measure(run: &mut Run) {
         let route = if has_proxy { Route::Balancer } else { Route::Routed };
         if entrant.contender != Nothing {
             add(PACKET, wire.later_packet(route, packets));
+        }
+        if [Weir, WeirXdp].contains(&entrant.contender) {
+            for (measure, route) in [(TUNNEL_PACKET, Route::Tunnel), (DSR_PACKET, Route::Dsr)] {
+                wire.claim(&entrant.lab, route);
+                let before = entrant.lab.n1.total(Reason::Encapsulated);
+                add(measure, wire.later_packet(route, packets));
+                assert!(entrant.lab.n1.total(Reason::Encapsulated) - before >= packets as u64);
+            }
         }
         if has_proxy {
             add(LOCAL_PACKET, wire.later_packet(Route::LocalBalancer, packets));

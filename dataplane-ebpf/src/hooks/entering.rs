@@ -1,0 +1,72 @@
+//! What tc and XDP both decide for an outside client's packet to a frontend that tunnels.
+
+use weir_abi::{
+    Backend, Flow, FlowKey, Frontend,
+    balancing::{Algorithm, ExternalTraffic},
+    protocol,
+};
+
+use crate::{
+    forward,
+    maps::{Only, RUNTIME},
+    packet::{self, Packet, shape},
+    tunnel::{self, notes},
+};
+
+/// How a new flow reaches its backend.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Way {
+    /// As if the frontend did not tunnel.
+    Usual,
+    /// On this node, with the client's address.
+    Here,
+    Tunnel,
+}
+
+/// Whether this node takes part in the tunnel, for a packet with these addresses.
+#[inline(always)]
+pub fn is_open(key: &FlowKey) -> bool {
+    tunnel::settings().is_on()
+        && RUNTIME.only().draining == 0
+        && packet::is_routable(&key.source, key.family)
+        // The reply to a link-local client cannot be routed without its link.
+        && key.source.octets[0] != 0xfe
+}
+
+#[inline(always)]
+pub fn way_to(backend: &Backend, key: &FlowKey) -> Way {
+    if backend.address == key.source {
+        Way::Usual
+    } else if backend.local != 0 {
+        Way::Here
+    } else if forward::tunnel::is_usable(key.family) && tunnel::reaches(backend, key.family) {
+        Way::Tunnel
+    } else {
+        Way::Usual
+    }
+}
+
+/// Whether a datagram is first offered to the nodes that may have its flow. Nothing tells a flow's
+/// first datagram from its others, so new flows take that detour too.
+#[inline(always)]
+pub fn is_offered_first(packet: &Packet, frontend: &Frontend, now: u32) -> bool {
+    packet.key.protocol == protocol::UDP
+        && packet.shape == shape::WHOLE
+        && frontend.balancing().algorithm != Algorithm::Random
+        && notes::is_unsettled(frontend, now)
+}
+
+/// Makes a flow that was just begun one into the tunnel. The backend's node counts its traffic.
+#[inline(always)]
+pub fn aim(flow: &mut Flow, frontend: &Frontend, backend: &Backend) {
+    let returns = frontend.balancing().external_traffic != ExternalTraffic::Dsr;
+    (flow.service, flow.traffic_slot) = (frontend.service, 0);
+    flow.send_into_tunnel(backend, returns);
+}
+
+/// The same, as its first packet went.
+#[inline(always)]
+pub fn repeat(flow: &mut Flow, first: &notes::First) {
+    flow.service = first.service;
+    flow.send_into_tunnel(&first.backend, first.returns);
+}

@@ -1,0 +1,41 @@
+//! The tunnel, as a test that plays one of its ends sees it.
+
+use std::net::IpAddr;
+
+use anyhow::ensure;
+use aya::maps::{Array, Map, MapData};
+use weir_abi::tunnel::{Envelope, Header, Key, Settings};
+use weir_abi::{family, names};
+
+use crate::{Node, eventually};
+
+/// What each node's key file holds at first.
+pub const KEY: &str = "the-key-of-the-lab-which-is-no-secret";
+
+pub fn settings(node: &Node) -> Settings {
+    let map = Map::Array(MapData::from_pin(node.map_pin(names::TUNNEL)).expect("it is pinned"));
+    let map = Array::<_, [u8; size_of::<Settings>()]>::try_from(map).expect("it is weir's");
+    bytemuck::pod_read_unaligned(&map.get(&0, 0).expect("it has an element"))
+}
+
+/// The whole packet that carries `inner` between these addresses.
+pub fn wrap(key: &Key, [from, to]: [IpAddr; 2], header: Header, inner: &[u8]) -> Vec<u8> {
+    let mut envelope = Envelope::default();
+    (envelope.source, envelope.destination, envelope.header) = (from.into(), to.into(), header);
+    let start = bytemuck::bytes_of_mut(&mut envelope.inner);
+    start.iter_mut().zip(inner).for_each(|(to, from)| *to = *from);
+    envelope.seal(key, family::of(to), inner.len().try_into().expect("it is a packet"), 0);
+    let ip = &bytemuck::bytes_of(&envelope.ip)[..if to.is_ipv4() { 20 } else { 40 }];
+    [ip, bytemuck::bytes_of(&envelope.header), inner].concat()
+}
+
+/// Waits until `node`'s agent has heard the other node, in both families, or has given up on it.
+#[track_caller]
+pub fn wait_for_peer(node: &Node, answers: bool) {
+    let state = if answers { "answering" } else { "silent" };
+    eventually(|| {
+        let count = node.metrics().sum("weir_tunnel_nodes", &[("state", state)]);
+        ensure!(count >= 2.0, "{} counts {count} nodes as {state}", node.name);
+        Ok(())
+    });
+}
