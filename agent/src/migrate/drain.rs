@@ -114,6 +114,8 @@ fn open_flows(maps: &Maps) -> Result<usize> {
     let is_live = |key: &FlowKey, flow: &Flow| {
         !matches!(flow.state, state::CLOSED | state::RESET)
             && timeouts.keeps_alive(key.protocol, flow, now)
+            // Its address has most likely moved away.
+            && !weir_abi::eviction::is_idle_in_tunnel(flow, now)
     };
     let mut open = 0;
     // In this order, a flow that the agent moves meanwhile is not missed.

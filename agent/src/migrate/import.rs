@@ -13,11 +13,20 @@ use crate::dataplane::{self, Dataplane};
 
 /// Returns how many flows it added. The frontends must be in their map.
 pub fn import_flows(dataplane: &Dataplane) -> io::Result<u64> {
+    import(dataplane, |_| true)
+}
+
+/// The same for what a frontend that has begun to tunnel would take from the stack.
+pub(crate) fn import_connections(dataplane: &Dataplane) -> io::Result<u64> {
+    import(dataplane, |request| request.side == side::INGRESS && request.protocol != protocol::UDP)
+}
+
+fn import(dataplane: &Dataplane, is_wanted: fn(&FlowKey) -> bool) -> io::Result<u64> {
     let frontends = Frontends::new(dataplane.maps())?;
     let (mut imported, mut outcome) = (0, Ok(()));
     conntrack::each_flow(None, |flow| {
         let mut added = false;
-        for request in requests_to_pass(flow, &frontends) {
+        for request in requests_to_pass(flow, &frontends).filter(is_wanted) {
             match let_pass(dataplane, &request, flow.state) {
                 Ok(new) => added |= new,
                 Err(error) => outcome = Err(error),
@@ -47,8 +56,8 @@ fn requests_to_pass(flow: &Tracked, frontends: &Frontends) -> impl Iterator<Item
     // The programs leave a segment of no known flow to the stack, unless they seek its flow in the
     // tunnel. Any datagram opens one.
     let tunnels = || frontends.of(original).is_some_and(|it| it.balancing().tunnels());
-    let arriving =
-        served && (udp || tunnels()) && !frontends.local.contains(&original.source.into());
+    let is_taken = if udp { served } else { open && tunnels() };
+    let arriving = is_taken && !frontends.local.contains(&original.source.into());
     let leaving = served && masqueraded || mistaken_on_its_way;
     let arriving = arriving.then_some(FlowKey { side: side::INGRESS, ..*original });
     arriving.into_iter().chain(leaving.then_some(FlowKey { side: side::EGRESS, ..*translated }))

@@ -12,6 +12,7 @@ mod progress;
 mod stale;
 
 pub use drain::{Drain, RETIRED, cancel_drain};
+pub(crate) use import::import_connections;
 pub use import::import_flows;
 pub use migration::Migration;
 pub use prepare::{Tuning, mount_bpffs};

@@ -189,7 +189,8 @@ impl<'a> ServiceView<'a> {
     fn select(&self, port: &ServicePort, family: u8) -> Selection<'a> {
         let with_local_set = self.service.internal_local || self.service.is_external_local();
         let mut selection = select(self.slices_of(family), port, self.place, with_local_set);
-        if self.balancing().tunnels() {
+        // Affinity keeps a copy of the backend, which may outlast a change to the tunnel.
+        if self.balancing().tunnels() || self.service.affinity.is_some() {
             for one in &mut selection.candidates {
                 one.backend.set_node(one.endpoint.node.as_deref().map_or(0, node_id));
             }

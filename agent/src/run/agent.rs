@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{MissedTickBehavior, interval, sleep_until};
 use tracing::{info, warn};
 
@@ -47,6 +48,7 @@ pub(super) struct Agent {
     /// The Services whose changes the planner has yet to hear of, for the tunnel's sake.
     held: BTreeSet<ServiceKey>,
     tunnel: Tunnel,
+    import: Option<JoinHandle<()>>,
     node: Node,
     dataplane: Arc<Dataplane>,
     gc: GarbageCollector,
@@ -95,6 +97,7 @@ impl Agent {
             planner,
             held: BTreeSet::new(),
             tunnel,
+            import: None,
             node,
             dataplane,
             http,
@@ -236,6 +239,21 @@ impl Agent {
         }
     }
 
+    /// A frontend that tunnels would seek their flows on other nodes. Conntrack may hold a million
+    /// entries, so they are read on another thread.
+    fn spare_the_stacks_connections(&mut self) {
+        let is_written = self.held.is_empty() && self.planner.oldest_waiting().is_none();
+        let is_free = self.import.as_ref().is_none_or(JoinHandle::is_finished);
+        if self.phase == Phase::Following && is_written && is_free && self.tunnel.take_growth() {
+            let dataplane = self.dataplane.clone();
+            self.import = Some(spawn_blocking(move || {
+                if let Err(error) = migrate::import_connections(&dataplane) {
+                    warn!("cannot import conntrack's connections, so idle ones may break: {error}");
+                }
+            }));
+        }
+    }
+
     fn tick(&mut self) {
         let runtime = self.dataplane.runtime();
         self.http.release_ports(runtime.ports_released().load(Relaxed) != 0);
@@ -250,6 +268,7 @@ impl Agent {
         self.tunnel.refresh().unwrap_or_else(|error| warn!("{error:#}"));
         self.tunnel.obstacle().inspect(|obstacle| self.notices.tunnel_unusable(obstacle));
         self.telemetry.metrics.set_tunnel_nodes(self.tunnel.node_counts());
+        self.spare_the_stacks_connections();
         self.notices.remind(&self.cluster.model);
         self.notices.shortages(self.dataplane.maps());
         self.telemetry.sample_cluster(staleness, self.notices.lost_claims());

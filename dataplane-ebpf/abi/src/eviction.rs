@@ -28,7 +28,7 @@ pub const fn reason(protocol: u8, request: &Flow, attempt: u32, now: u32) -> Opt
 
 /// An entry node may never see a connection end, and its backend's node keeps the flow in any case.
 #[inline]
-const fn is_idle_in_tunnel(request: &Flow, now: u32) -> bool {
+pub const fn is_idle_in_tunnel(request: &Flow, now: u32) -> bool {
     matches!(request.forwarding(), Forwarding::IntoTunnel)
         && tick::since(request.seen, now) >= 60 * tick::SECOND
 }

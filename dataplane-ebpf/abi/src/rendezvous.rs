@@ -129,14 +129,18 @@ impl Contest {
     #[expect(clippy::cast_possible_truncation, reason = "the hash has two halves")]
     fn best_of(&self, run: &Seeds) -> Rank {
         let (mask, factor) = (self.hash as u32, (self.hash >> 32) as u32 | 1);
-        let mut least = u64::MAX;
-        for (slot, seed) in (0..u64::from(run.length)).zip(&run.seeds) {
-            // A score below the floor wraps, and so comes after all others.
+        // No bound or constant may depend on the branch, or Linux 6.1 verifies each of its paths.
+        let (mut least, mut winner, mut slot) = (!self.floor, u32::MAX, run.first_slot);
+        for seed in run.seeds.iter().take(run.length.into()) {
+            // A score below the floor wraps, and so is more than any other.
             let above_floor = (seed ^ mask).wrapping_mul(factor).wrapping_sub(self.floor);
-            least = least.min(u64::from(above_floor) << 32 | slot);
+            if above_floor <= least {
+                (least, winner) = (above_floor, slot);
+            }
+            slot = slot.wrapping_add(1);
         }
-        let start = u64::from(self.floor) << 32 | u64::from(run.first_slot);
-        Rank(least.saturating_add(start))
+        // With no winner, this is `Rank::NONE`.
+        Rank(u64::from(least.wrapping_add(self.floor)) << 32 | u64::from(winner))
     }
 }
 

@@ -39,7 +39,8 @@ pub fn way_to(backend: &Backend, key: &FlowKey) -> Way {
         Way::Usual
     } else if backend.local != 0 {
         Way::Here
-    } else if forward::tunnel::is_usable(key.family) && tunnel::reaches(backend, key.family) {
+    } else if forward::tunnel::is_usable(key.family) && tunnel::reaches(backend.node(), key.family)
+    {
         Way::Tunnel
     } else {
         Way::Usual

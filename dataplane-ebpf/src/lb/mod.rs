@@ -9,11 +9,15 @@ pub mod frontend;
 use weir_abi::{
     Address, Backend, BackendKey, FlowKey, Frontend, Member, MemberKey, Reason,
     policy::{Client, TrafficPolicy},
+    protocol,
     rendezvous::{Field, Rank},
 };
 
 pub use self::algorithm::hash;
-use crate::maps::{self, CONFIG, Only};
+use crate::{
+    maps::{self, CONFIG, Only},
+    sys,
+};
 
 #[repr(C)]
 #[derive(Default)]
@@ -25,6 +29,36 @@ pub struct Selection {
 /// Chooses one of the frontend's backends for the flow `tuple`.
 #[inline(always)]
 pub fn select(tuple: &FlowKey, client: Client, selection: &mut Selection) -> Result<(), Reason> {
+    select_with(tuple, client, selection, false)
+}
+
+/// The same where the flow may go into the tunnel. A SYN must leave no state there, so affinity
+/// waits for [`confirm_choice`]. Until then the hash of the client's address stands in for it.
+#[inline(always)]
+pub fn select_at_entry(
+    tuple: &FlowKey,
+    client: Client,
+    selection: &mut Selection,
+) -> Result<(), Reason> {
+    let is_tentative = selection.frontend.balancing().tunnels() && tuple.protocol != protocol::UDP;
+    select_with(tuple, client, selection, is_tentative)
+}
+
+#[inline(never)]
+pub fn confirm_choice(tuple: &FlowKey, frontend: &Frontend, backend: &Backend) {
+    if frontend.affinity_timeout != 0 && is_eligible(frontend, Client::Outside, backend) {
+        affinity::remember(tuple, frontend, backend);
+    }
+    sys::clear_return_register();
+}
+
+#[inline(always)]
+fn select_with(
+    tuple: &FlowKey,
+    client: Client,
+    selection: &mut Selection,
+    is_tentative: bool,
+) -> Result<(), Reason> {
     let Selection { frontend, backend } = selection;
     if !admits(tuple, frontend) {
         return Err(Reason::SourceRange);
@@ -43,6 +77,7 @@ pub fn select(tuple: &FlowKey, client: Client, selection: &mut Selection) -> Res
         picked = pick(tuple, frontend, client, backend);
     }
     if picked.is_ok()
+        && !is_tentative
         && frontend.affinity_timeout != 0
         && !affinity::remember(tuple, frontend, backend)
     {

@@ -8,10 +8,7 @@ use aya_ebpf::{
     btf_maps::{Array, HashMap},
     macros::btf_map,
 };
-use weir_abi::{
-    Backend,
-    tunnel::{Peer, Settings},
-};
+use weir_abi::tunnel::{Peer, Settings};
 
 use crate::maps::{Lookup, Only, Sparse};
 
@@ -25,8 +22,8 @@ pub fn settings<'run>() -> &'run Settings {
     SETTINGS.only()
 }
 
-/// Whether the backend's node answers in the tunnel.
+/// Whether the node with this ID answers in the tunnel.
 #[inline(always)]
-pub fn reaches(backend: &Backend, family: u8) -> bool {
-    NODES.find(&Peer { node: backend.node(), family: family.into() }).is_some()
+pub fn reaches(node: u32, family: u8) -> bool {
+    settings().is_on() && NODES.find(&Peer { node, family: family.into() }).is_some()
 }

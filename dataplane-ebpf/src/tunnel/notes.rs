@@ -57,15 +57,19 @@ pub fn note(packet: &Packet, digest: u64, flow: &Flow) {
     }
 }
 
-/// Of SYNs, only the one that was noted follows its note.
+/// Of SYNs, only the one that was noted follows its note, and only while that node answers.
 #[inline(always)]
 pub fn recall<'run>(packet: &Packet, digest: u64, now: u32) -> Option<&'run First> {
     let first = slot(digest).filter(|first| first.digest == digest)?;
     let age = tick::since(first.tick, now);
     let holds = if packet.key.protocol == protocol::UDP {
         age <= EXCHANGE
+    } else if packet.opens() {
+        age <= HANDSHAKE
+            && packet.segment.sequence == first.sequence
+            && super::reaches(first.backend.node(), packet.key.family)
     } else {
-        age <= HANDSHAKE && (!packet.opens() || packet.segment.sequence == first.sequence)
+        age <= HANDSHAKE
     };
     holds.then_some(first)
 }

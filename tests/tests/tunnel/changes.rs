@@ -1,9 +1,11 @@
 //! Modes that change, agents that restart, and clusters in which only some nodes take part.
 
+use std::time::Duration;
+
 use weir_abi::Reason;
 use weir_tests::addresses::CLIENT;
 use weir_tests::matrix::on_each_cni;
-use weir_tests::{Endpoint, Protocol, Proxy, Signal, tools};
+use weir_tests::{Endpoint, Family, Protocol, Proxy, Signal, stdout_of, tools};
 
 use super::*;
 
@@ -102,13 +104,53 @@ fn kube_proxys_connections_keep_their_way() {
     let lab = Lab::builder().api_server().build();
     lab.n2.start(&[]);
     lab.n1.launch_command(lab.n1.proxy_command(Proxy::Nftables));
-    let service = lab.deploy(service(&lab, "tunnel", &[&lab.b1]));
-    let probes = from_outside(&lab, &service);
-    let held = probes.hold();
+    let [early, late] = ["tunnel", "snat"].map(|mode| lab.deploy(service(&lab, mode, &[&lab.b1])));
+    let held = from_outside(&lab, &early).hold().and(from_outside(&lab, &late).hold());
     lab.n1.stop(Signal::SIGTERM);
     lab.n1.start(&[]);
-    probes.are_seen_as(CLIENT);
+    let late = lab.deploy(late.annotated("external-traffic", "dsr"));
+    for service in [early, late] {
+        from_outside(&lab, &service).are_seen_as(CLIENT);
+    }
     held.are_intact();
+}
+
+#[test]
+fn flows_leave_a_node_that_no_longer_answers() {
+    let lab = Lab::builder().start();
+    let service = deploy(&lab, service(&lab, "dsr", &[&lab.b1]));
+    let streams = from_outside(&lab, &service).only(Protocol::Udp).hold();
+    let reused = from_outside(&lab, &service).only(Protocol::Tcp).source_port(5000);
+    let connections: Vec<_> = reused.0.iter().map(|probe| probe.hold().0).collect();
+    // They end, and the entry node hears nothing of it.
+    lab.router.ip(&format!(
+        "route add blackhole {}\nroute add blackhole {}",
+        service.vip(Family::V4).ip(),
+        service.vip(Family::V6).ip()
+    ));
+    for flow in connections {
+        flow.socket.set_linger(Some(Duration::ZERO)).unwrap();
+    }
+    lab.route(service.external().addresses, &lab.n1);
+    lab.n2.stop(Signal::SIGTERM);
+    stdout_of(&mut lab.n2.weir(&["cleanup"]));
+    tunnel::wait_for_peer(&lab.n1, false);
+    streams.end_up_at("b1");
+    reused.are_answered_by("b1");
+}
+
+#[test]
+fn a_stream_of_fragments_keeps_its_backend_when_the_mode_and_the_set_change() {
+    on_each_cni(|builder| {
+        let lab = builder.start();
+        let service = deploy(&lab, service(&lab, "tunnel", &[&lab.b1]));
+        let held = hold_many(&from_outside(&lab, &service).only(Protocol::Udp).sizes(4000, 0), 4);
+        assert_eq!(lab.n1.total(Reason::FlowClaimed), 8);
+        lab.deploy(
+            service.backends(&[&lab.a1, &lab.b1, &lab.b2]).annotated("external-traffic", "snat"),
+        );
+        held.are_intact();
+    });
 }
 
 #[test]

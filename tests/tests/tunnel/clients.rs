@@ -138,12 +138,19 @@ fn a_closed_port_is_reported_and_so_is_a_service_with_no_endpoint() {
 }
 
 #[test]
-fn affinity_holds_through_the_tunnel() {
+fn affinity_holds_when_the_tunnel_is_turned_on_and_when_the_set_grows() {
     everywhere(|lab| {
-        let service =
-            deploy(lab, service(lab, "tunnel", &[&lab.a1, &lab.b1, &lab.b2]).affinity(60));
-        for probe in from_outside(lab, &service) {
-            probe.reaches(&[&probe.answer().by]);
+        let grown = [&lab.b1, &lab.b2, &lab.a1, &lab.a2, &lab.c1, &lab.c2];
+        for (first, count) in [("snat", 2), ("tunnel", 1)] {
+            // With this one, `n2` is known to answer from the start.
+            deploy(lab, service(lab, "dsr", &[&lab.b1]));
+            let service = lab.deploy(service(lab, first, &grown[..count]).affinity(60));
+            let probes = from_outside(lab, &service);
+            let chosen: Vec<_> = probes.0.iter().map(|probe| probe.answer().by).collect();
+            lab.deploy(service.backends(&grown).annotated("external-traffic", "tunnel"));
+            for (probe, backend) in probes.into_iter().zip(chosen) {
+                assert_client_is_seen(&Probes(vec![probe; 4]), &backend);
+            }
         }
     });
 }

@@ -60,6 +60,22 @@ fn flows_outlive_a_move_at_each_step_of_a_rolling_update() {
 }
 
 #[test]
+fn an_ended_connection_on_the_same_ports_does_not_mislead_the_search() {
+    let lab = Lab::builder().start();
+    let service = deploy(&lab, service(&lab, "dsr", &[&lab.b1]).annotated("algorithm", "maglev"));
+    let probes = from_outside(&lab, &service).only(Protocol::Tcp);
+    let probes = Probes((6000..6008).flat_map(|port| probes.clone().source_port(port)).collect());
+    for probe in &probes.0 {
+        probe.hold().0.socket.set_linger(Some(Duration::ZERO)).unwrap();
+    }
+    let endpoints = [lab.b1.endpoint().terminating(), lab.a1.endpoint()];
+    let service = lab.deploy(service.endpoints(endpoints));
+    let held = probes.hold();
+    lab.route(service.external().addresses, &lab.n2);
+    held.are_intact();
+}
+
+#[test]
 fn a_download_outlives_the_death_of_its_entry_node() {
     const SIZE: usize = 64 << 20;
     in_parallel(MODES, |mode| {
@@ -117,10 +133,11 @@ fn a_flood_leaves_no_entry_on_the_entry_node_and_draws_no_reset() {
     const FLOOD: u32 = 300;
     in_parallel([false, true], |xdp| {
         let lab = if xdp { Lab::builder().xdp() } else { Lab::builder() }.start();
+        let sticky = lab.deploy(service(&lab, "dsr", &[&lab.b1]).affinity(60));
         let service = deploy(&lab, service(&lab, "dsr", &[&lab.b1]));
         // Resolves the neighbours, which XDP cannot.
         from_outside(&lab, &service).only(Protocol::Udp).are_answered_by("b1");
-        let flows = Maps::open(&lab.n1.pins(), Access::ReadOnly).unwrap().flows;
+        let Maps { flows, affinity, .. } = Maps::open(&lab.n1.pins(), Access::ReadOnly).unwrap();
         let entries = flows.count().unwrap();
         for family in Family::ALL {
             let (target, before) = (service.vip(family), lab.n2.total(Reason::FlowOpened));
@@ -129,11 +146,12 @@ fn a_flood_leaves_no_entry_on_the_entry_node_and_draws_no_reset() {
             for client in (0..FLOOD).map(|number| NOBODY.plus(number).at(family, 5000)) {
                 sender.send(&craft::syn(client, target, &[]));
                 sender.send(&craft::tcp(client, target, &[], |tcp| tcp.ack = true));
+                sender.send(&craft::syn(client, sticky.vip(family), &[]));
                 sender.send(&craft::udp(client, target, &request(0, 0)));
             }
             eventually(|| {
                 let opened = lab.n2.total(Reason::FlowOpened) - before;
-                ensure!(opened == 2 * u64::from(FLOOD), "{opened} flows were opened");
+                ensure!(opened == 3 * u64::from(FLOOD), "{opened} flows were opened");
                 Ok(())
             });
             let syn = craft::syn(NOBODY.plus(FLOOD - 1).at(family, 5000), target, &[]);
@@ -155,6 +173,6 @@ fn a_flood_leaves_no_entry_on_the_entry_node_and_draws_no_reset() {
             };
             assert_eq!(answers.find(Duration::from_millis(100), from_frontend), None);
         }
-        assert_eq!(flows.count().unwrap(), entries);
+        assert_eq!([flows.count().unwrap(), affinity.count().unwrap()], [entries, 0]);
     });
 }

@@ -28,6 +28,12 @@ impl Flow {
         (self.reserved, self.handshake) = (sent, acknowledged);
     }
 
+    /// For a connection that has ended: whether the segment is none that it sent before.
+    #[inline]
+    pub const fn is_beyond_its_end(&self, segment: &Segment) -> bool {
+        self.sent() != 0 && self.sent().wrapping_sub(segment.sequence) >= NEAR
+    }
+
     /// Follows an ordinary segment of an open connection. False for a stray.
     #[inline]
     pub const fn track(&mut self, segment: &Segment) -> bool {

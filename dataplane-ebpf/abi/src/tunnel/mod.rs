@@ -65,7 +65,7 @@ pub struct Peer {
 
 #[doc(hidden)]
 impl Backend {
-    /// The ID of its node. Zero if that is not known, or its Service does not use the tunnel.
+    /// The ID of its node. Zero if that is not known, or its Service has neither the tunnel nor affinity.
     #[inline]
     pub const fn node(&self) -> u32 {
         let [_, node @ ..] = self.reserved;

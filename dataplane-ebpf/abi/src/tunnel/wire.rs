@@ -138,7 +138,7 @@ impl Envelope {
     pub fn address_to_backend(&mut self, flow: &Flow, flags: u8) {
         (self.source, self.destination) = (flow.to.source, flow.to.destination);
         let header = &mut self.header;
-        (header.kind, header.state) = (kind::REQUEST, 0);
+        (header.kind, header.state, header.reserved) = (kind::REQUEST, 0, 0);
         header.flags = flags | if flow.replies_return() { flag::RETURNS } else { 0 };
         header.port = flow.to.destination_port.to_be();
         header.mtu = u16::try_from(flow.next_hop.mtu).unwrap_or(u16::MAX).to_be();
@@ -198,7 +198,8 @@ impl Envelope {
         } else if self.header.family() == family::IPV4 {
             write(pair(self.source.words()[3], self.destination.words()[3]));
             write(pair(inner[3], inner[4]));
-            write(pair(inner[5], inner[2].to_ne_bytes()[1].into()));
+            let (length, protocol) = (inner[0].to_ne_bytes()[0], inner[2].to_ne_bytes()[1]);
+            write(pair(inner[5], u32::from(length) << 8 | u32::from(protocol)));
         } else {
             write(self.source.halves()[0]);
             write(self.source.halves()[1]);

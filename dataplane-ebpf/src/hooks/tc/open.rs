@@ -1,6 +1,6 @@
 //! Opens a flow: gives it a backend and a plan, and stores it.
 
-use weir_abi::{Flow, Reason, device_role, flow_kind, protocol};
+use weir_abi::{Flow, Reason, device_role, flow_kind, protocol, tunnel::kind};
 
 use super::{
     scratch::{Errand, Scratch},
@@ -93,6 +93,8 @@ pub fn balance(hook: &Hook, scratch: &mut Scratch) -> Step {
     let is_chosen = hook.at_ingress() && scratch.new_flow.is_chosen;
     let selected = if is_chosen {
         Ok(())
+    } else if hook.at_ingress() {
+        lb::select_at_entry(&scratch.packet.key, client, &mut scratch.selection)
     } else {
         lb::select(&scratch.packet.key, client, &mut scratch.selection)
     };
@@ -101,6 +103,9 @@ pub fn balance(hook: &Hook, scratch: &mut Scratch) -> Step {
     let way = if asks_for_tunnel { entry::way(hook, scratch, client) } else { Way::Usual };
 
     let Scratch { packet, connection, selection, route, new_flow, passage, .. } = scratch;
+    if asks_for_tunnel && way != Way::Tunnel && passage.arrival != kind::REQUEST {
+        lb::confirm_choice(&packet.key, &selection.frontend, &selection.backend);
+    }
     let masquerade = way == Way::Usual && lb::masquerades(&packet.key, client, selection);
     if new_flow.follows_ended {
         if selected.is_ok()

@@ -55,7 +55,7 @@ fn read_general(hook: &Hook, family: u8, scratch: &mut Scratch) -> Step {
     if !parse::general(hook, family, packet, layers) {
         return Step::Pass;
     }
-    let needs_ports = passage.arrival != kind::RETURN;
+    let needs_ports = !matches!(passage.arrival, kind::RETURN | kind::CLAIM);
     if !needs_ports || !matches!(packet.shape, shape::FIRST_FRAGMENT | shape::LATER_FRAGMENT) {
         return Step::Track;
     }

@@ -30,7 +30,7 @@ pub fn find(hook: &Hook, scratch: &mut Scratch) -> Step {
 
 #[inline(always)]
 fn find_and_check(hook: &Hook, scratch: &mut Scratch) -> Step {
-    let Scratch { packet, connection, route, new_flow, passage, .. } = scratch;
+    let Scratch { packet, connection, route, new_flow, passage, selection, .. } = scratch;
     (new_flow.follows_ended, new_flow.is_chosen) = (false, false);
     connection.start(packet, clock::now());
     route.forget();
@@ -49,6 +49,12 @@ fn find_and_check(hook: &Hook, scratch: &mut Scratch) -> Step {
     {
         return Step::Follow;
     }
+    if hook.at_ingress()
+        && is_of_later_connection(packet, &connection.flow, &mut selection.frontend)
+    {
+        table::retire(&packet.key, &connection.flow);
+        return Step::Classify;
+    }
     if is_on_another_port(hook, packet, &connection.flow) {
         if state::is_fresh(&connection.flow, RUNTIME.only().generation, connection.now) {
             // The flow takes the copy on another port.
@@ -62,6 +68,20 @@ fn find_and_check(hook: &Hook, scratch: &mut Scratch) -> Step {
     } else {
         check_and_update(hook, scratch, entry)
     }
+}
+
+/// Whether the segment is of a connection that began at another node, after this flow had ended.
+#[inline(always)]
+fn is_of_later_connection(packet: &Packet, flow: &Flow, frontend: &mut Frontend) -> bool {
+    flow.state >= states::CLOSED
+        && flow.reply == 0
+        && packet.key.protocol == protocol::TCP
+        && packet.has_transport_header()
+        && !packet.opens()
+        && flow.is_beyond_its_end(&packet.segment)
+        && maps::port_use(packet.key.destination_port).is_tunnelled()
+        && lb::frontend::find_of_any_node(&packet.key, frontend)
+        && frontend.balancing().tunnels()
 }
 
 #[inline(always)]

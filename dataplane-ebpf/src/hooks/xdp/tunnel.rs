@@ -125,6 +125,6 @@ fn choose(packet: &Packet, arrival: u32, now: u32, selection: &mut Selection) ->
         && frontend.balancing().tunnels()
         && !lb::client::is_pod(key, || Some(arrival))
         && !entering::is_offered_first(packet, frontend, now)
-        && lb::select(key, Client::Outside, selection).is_ok()
+        && lb::select_at_entry(key, Client::Outside, selection).is_ok()
         && entering::way_to(&selection.backend, key) == Way::Tunnel
 }

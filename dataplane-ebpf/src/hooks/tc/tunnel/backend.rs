@@ -109,7 +109,7 @@ fn attend_request(hook: &Hook, scratch: &mut Scratch) -> Step {
     }
     let is_proven =
         !connection.opened && (packet.key.protocol == protocol::UDP || request.is_confirmed());
-    if is_proven && is_whole && !header.has(flag::TRACKED) {
+    if is_proven && !header.has(flag::TRACKED) {
         (header.state, header.port) = (request.state, request.to.destination_port.to_be());
         envelope.destination = request.to.destination;
         if claim(hook, scratch).is_none() {

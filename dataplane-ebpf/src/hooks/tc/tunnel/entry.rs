@@ -1,7 +1,7 @@
 //! The entry node's part: it finds the node that has a flow's backend, and sends the packets there.
 
 use weir_abi::{
-    Backend, Forwarding, Reason, digest, flow_kind,
+    Backend, Forwarding, Frontend, Reason, digest, flow_kind,
     policy::Client,
     protocol,
     rendezvous::Field,
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     allowance, clock,
-    conntrack::{create, foreign, state, table, update},
+    conntrack::{Connection, create, foreign, state, table, update},
     context::{Hook, Skb},
     forward,
     hooks::entering::{self, Way},
@@ -27,7 +27,7 @@ use crate::{
     maps::{CONFIG, Only, RUNTIME},
     packet::{Packet, frame::Frame, shape, tcp_flags},
     report, sys,
-    tunnel::notes,
+    tunnel::{self, notes},
 };
 
 /// How many backends' nodes are asked for a segment's flow, and for a datagram's.
@@ -79,10 +79,12 @@ pub fn follow(hook: &Hook, scratch: &mut Scratch) -> Step {
 
     let is_fresh = state::is_checked(flow, RUNTIME.only().generation, connection.now);
     let has_ended = packet.opens()
-        && (key.protocol != protocol::UDP && flow.state != states::ESTABLISHED
-            || !is_fresh
-                && !CONFIG.only().timeouts.keeps_alive(key.protocol, flow, connection.now)
-            || !is_fresh && tracked::must_move(hook, packet, flow, &mut selection.frontend));
+        && if key.protocol == protocol::UDP {
+            !is_fresh && has_lost_its_way(hook, packet, connection, &mut selection.frontend)
+        } else {
+            // This node may have missed the last connection's end.
+            !is_fresh || flow.state != states::ESTABLISHED
+        };
     let is_disowned = passage.arrival != 0 && header.has(flag::TRACKED);
     if has_ended || is_disowned {
         table::remove_entry(key);
@@ -102,6 +104,21 @@ pub fn follow(hook: &Hook, scratch: &mut Scratch) -> Step {
     }
     envelope.address_to_backend(flow, flag::TRACKED | opening_flag(packet));
     Step::Wrap
+}
+
+/// For a UDP flow. A Service that has left the tunnel has no nodes that answer, but keeps its flows.
+#[inline(always)]
+fn has_lost_its_way(
+    hook: &Hook,
+    packet: &Packet,
+    connection: &Connection,
+    frontend: &mut Frontend,
+) -> bool {
+    let (flow, family) = (&connection.flow, packet.key.family);
+    !CONFIG.only().timeouts.keeps_alive(protocol::UDP, flow, connection.now)
+        || tracked::must_move(hook, packet, flow, frontend)
+        || frontend.balancing().tunnels()
+            && !(forward::tunnel::is_usable(family) && tunnel::reaches(flow.backend_node(), family))
 }
 
 #[inline(always)]
@@ -180,7 +197,10 @@ fn take_claim(scratch: &mut Scratch) -> Step {
     backend.set_node(u32::from_be(header.node));
     let flow = &mut connection.flow;
     flow.send_into_tunnel(backend, header.has(flag::RETURNS));
-    flow.service = if lb::frontend::find(&packet.key, frontend) { frontend.service } else { 0 };
+    if lb::frontend::find(&packet.key, frontend) {
+        flow.service = frontend.service;
+        lb::confirm_choice(&packet.key, frontend, backend);
+    }
     flow.state = match header.state {
         states::OPENING => states::OPENING,
         states::HALF_CLOSED => states::CLOSED,
@@ -243,8 +263,12 @@ extern "C" fn next_backend(_: u32, search: &mut Search) -> sys::Step {
         return sys::Step::Break;
     }
     envelope.header.floor = floor.to_be();
-    search.is_found = match entering::way_to(&selection.backend, &packet.key) {
-        Way::Tunnel => true,
+    let backend = &selection.backend;
+    let has_refused = was_refused
+        && backend.address == envelope.source
+        && backend.port.to_be() == envelope.header.port;
+    search.is_found = match entering::way_to(backend, &packet.key) {
+        Way::Tunnel => !has_refused,
         Way::Here => was_refused,
         Way::Usual => false,
     };
