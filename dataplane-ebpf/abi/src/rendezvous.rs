@@ -152,7 +152,8 @@ fn exponential(score: u32) -> u64 {
     // Made to lie in [1, 2), with 31 bits of fraction. There are no branches for a verifier to follow.
     let (mut number, mut whole) = (u64::from(!score | 1), 1);
     for bits in [16, 8, 4, 2, 1] {
-        let shift = ((number >> (32 - bits)).wrapping_sub(1) >> 63) * bits;
+        // Hidden, or the compiler would make a comparison of it.
+        let shift = (core::hint::black_box((number >> (32 - bits)).wrapping_sub(1)) >> 63) * bits;
         (number, whole) = (number << shift, whole + shift);
     }
     let mut fraction = 0;

@@ -24,7 +24,7 @@ fn assert_each_frontend_shows_the_client(lab: &Lab) {
 }
 
 #[test]
-fn smoke_the_backend_sees_the_client_at_each_kind_of_frontend() {
+fn the_backend_sees_the_client_at_each_kind_of_frontend() {
     everywhere(assert_each_frontend_shows_the_client);
 }
 

@@ -23,8 +23,25 @@ fn hashed(lab: &Lab, mode: &str, backends: &[&Host]) -> Service {
     service
 }
 
+/// One lab, as agents start slowly under emulation.
 #[test]
-fn smoke_flows_outlive_a_move_of_the_address_and_its_return() {
+fn smoke_the_tunnel_keeps_the_client_splits_packets_and_follows_a_move() {
+    let lab = Lab::builder().xdp().start();
+    for mode in MODES {
+        let service = hashed(&lab, mode, &[&lab.b1]);
+        let probes = from_outside(&lab, &service);
+        assert_client_is_seen(&probes, "b1");
+        assert_client_is_seen(&probes.clone().sizes(5000, 5000), "b1");
+        let held = probes.hold();
+        for node in [&lab.n2, &lab.n1] {
+            lab.route(service.external().addresses, node);
+            held.are_intact();
+        }
+    }
+}
+
+#[test]
+fn flows_outlive_a_move_of_the_address_and_its_return() {
     everywhere(|lab| {
         for mode in MODES {
             let service = hashed(lab, mode, &[&lab.a1, &lab.a2, &lab.b1, &lab.b2]);

@@ -18,7 +18,7 @@ fn assert_large_messages_cross(lab: &Lab, service: &Service) {
 }
 
 #[test]
-fn smoke_large_messages_cross_in_both_directions() {
+fn large_messages_cross_in_both_directions() {
     everywhere(|lab| {
         for mode in MODES {
             assert_large_messages_cross(lab, &deploy(lab, service(lab, mode, &[&lab.b1])));
