@@ -4,6 +4,7 @@ use std::io;
 use std::net::IpAddr;
 
 use netlink_bindings::{rt_neigh, rt_route};
+use nix::sys::socket::AddressFamily;
 
 use crate::netlink::Socket;
 
@@ -15,7 +16,7 @@ pub fn leaves_by_a_device(kernel: &mut Socket, destination: IpAddr) -> bool {
 }
 
 fn family(address: IpAddr) -> u8 {
-    if address.is_ipv4() { 2 } else { 10 }
+    (if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }) as u8
 }
 
 fn route(kernel: &mut Socket, destination: IpAddr) -> io::Result<Option<(u32, IpAddr)>> {

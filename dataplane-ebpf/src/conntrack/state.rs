@@ -2,7 +2,7 @@
 
 use weir_abi::{Flow, Forwarding, offload, protocol, reach, state, tick};
 
-use crate::packet::{Packet, tcp_flags};
+use crate::packet::Packet;
 
 /// A one-way reply that lasts this long is a stream, not the answer to a query.
 const UDP_STREAM: u32 = 2 * tick::SECOND;
@@ -25,7 +25,7 @@ pub fn is_checked(flow: &Flow, generation: u32, now: u32) -> bool {
 #[inline(always)]
 pub fn is_steady(flow: &Flow, packet: &Packet) -> bool {
     if flow.state == state::ESTABLISHED {
-        packet.segment.flags & !tcp_flags::ACK == 0
+        !packet.segment.opens_or_closes()
     } else {
         let awaited = if flow.reply == 0 { state::OPENING } else { state::REPLIED };
         packet.key.protocol == protocol::UDP && flow.state == awaited

@@ -16,9 +16,14 @@ fn forward(lab: &Lab, rule: &str) {
 fn a_new_rule_stops_an_open_flow_within_a_second_even_with_the_agent_down() {
     let lab = Lab::builder().start_n1();
     let probes = to_local_pod(&lab).map(|probe| probe.timeout(Duration::from_millis(200)));
-    for (family, direction) in [(Family::V4, "dport"), (Family::V6, "sport")] {
-        let probes = probes.clone().family(family);
-        let flows: Vec<_> = probes.0.iter().map(|probe| hold_offloaded(&lab, probe)).collect();
+    // All open now: until the agent is back, a pod that is new to it is served in its sockets.
+    let held = [Family::V4, Family::V6].map(|family| {
+        probes.clone().family(family).into_iter().map(|probe| probe.hold().0).collect::<Vec<_>>()
+    });
+    for (flows, direction) in held.into_iter().zip(["dport", "sport"]) {
+        for flow in &flows {
+            becomes_offloaded(&lab, flow);
+        }
         lab.n1.signal(Signal::SIGSTOP);
         forward(&lab, &format!("meta l4proto {{ tcp, udp }} th {direction} 8080 drop"));
         // The promise itself. The flows stay busy meanwhile, as far as they get.

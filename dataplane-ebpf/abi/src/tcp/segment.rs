@@ -41,6 +41,12 @@ pub struct Segment {
 }
 
 impl Segment {
+    /// Whether it has SYN, FIN or RST.
+    #[inline]
+    pub const fn opens_or_closes(&self) -> bool {
+        self.has(!flags::ACK)
+    }
+
     #[inline]
     pub(super) const fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0

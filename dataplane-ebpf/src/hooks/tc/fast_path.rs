@@ -17,7 +17,7 @@ use crate::{
     },
     maps::{self, CONFIG, Only, RUNTIME},
     nat,
-    packet::{self, Packet, frame::Context, tcp_flags},
+    packet::{self, Packet, frame::Context},
     parse, report, sys,
 };
 
@@ -47,9 +47,7 @@ fn finish(skb: Skb, side: u8, network: usize, family: u8) -> Option<Step> {
     parse::plain(skb.bounds(), network, family, side, &mut packet)?;
     let digest = packet.key.digest();
     let presence = presence::of(digest);
-    if packet.end > skb.length()
-        || presence.is_possible() && packet.segment.flags & !tcp_flags::ACK != 0
-    {
+    if packet.end > skb.length() || presence.is_possible() && packet.segment.opens_or_closes() {
         return None;
     }
     let at_ingress = side == side::INGRESS;
@@ -138,10 +136,7 @@ fn finish(skb: Skb, side: u8, network: usize, family: u8) -> Option<Step> {
 #[inline(always)]
 fn reply_to_offload<'run>(packet: &mut Packet, digest: u64) -> Option<&'run mut Flow> {
     let presence = presence::of(digest::of_other_side(digest));
-    if !presence.is_possible()
-        || packet.segment.flags & !tcp_flags::ACK != 0
-        || !CONFIG.only().offloads()
-    {
+    if !presence.is_possible() || packet.segment.opens_or_closes() || !CONFIG.only().offloads() {
         return None;
     }
     packet.cross_to_other_side();
