@@ -28,7 +28,8 @@ fn hashed(lab: &Lab, mode: &str, backends: &[&Host]) -> Service {
 fn smoke_the_tunnel_keeps_the_client_splits_packets_and_follows_a_move() {
     let lab = Lab::builder().xdp().start();
     for mode in MODES {
-        let service = hashed(&lab, mode, &[&lab.b1]);
+        let service =
+            deploy(&lab, service(&lab, mode, &[&lab.b1]).annotated("algorithm", "maglev"));
         let probes = from_outside(&lab, &service);
         assert_client_is_seen(&probes, "b1");
         assert_client_is_seen(&probes.clone().sizes(5000, 5000), "b1");
@@ -162,7 +163,6 @@ fn a_flood_leaves_no_entry_on_the_entry_node_and_draws_no_reset() {
                 (Sender::new(&lab.client, target.ip()), Capture::new(&lab.n1, "eth0"));
             for client in (0..FLOOD).map(|number| NOBODY.plus(number).at(family, 5000)) {
                 sender.send(&craft::syn(client, target, &[]));
-                sender.send(&craft::tcp(client, target, &[], |tcp| tcp.ack = true));
                 sender.send(&craft::syn(client, sticky.vip(family), &[]));
                 sender.send(&craft::udp(client, target, &request(0, 0)));
             }
@@ -177,6 +177,18 @@ fn a_flood_leaves_no_entry_on_the_entry_node_and_draws_no_reset() {
                     .then_some(())
             };
             assert_eq!(past_xdp.find(Duration::ZERO, is_syn).is_none(), xdp);
+
+            let (blind, at_pod) =
+                (NOBODY.plus(FLOOD).at(family, 5001), Capture::new(&lab.b1, "eth0"));
+            sender.send(&craft::syn(blind, target, &[]));
+            let first_number = at_pod.expect("a SYN-ACK", |packet| {
+                let tcp = packet.get(family.pick(20, 40)..)?;
+                (tcp.get(2..4)? == blind.port().to_be_bytes())
+                    .then(|| u32::from_be_bytes([tcp[4], tcp[5], tcp[6], tcp[7]]))
+            });
+            sender.send(&craft::tcp(blind, target, &[], |tcp| {
+                (tcp.ack, tcp.acknowledgment_number) = (true, first_number.wrapping_add(1 << 16));
+            }));
 
             let (stray, lost) = (lab.client.at(family, 5000), lab.n1.total(Reason::Unclaimed));
             let answers = Capture::new(&lab.client, "eth0");

@@ -230,11 +230,19 @@ fn compare_sets(
         Ok(found) => found,
         Err(slot) => return Some(format!("{what}: slot {slot} of the set is empty")),
     };
+    let unplaced = |set: &[Backend]| {
+        let mut set = set.to_vec();
+        for backend in &mut set {
+            backend.set_node(0);
+        }
+        set
+    };
     let describe = |backend: &Backend| {
         let place = if backend.local == 1 { " (local)" } else { "" };
         format!("{}{place}", socket(backend.address, backend.port))
     };
-    compare_lists(what, &found, wanted, describe)
+    compare_lists(what, &unplaced(&found), &unplaced(wanted), describe)
+        .or_else(|| (found != wanted).then(|| format!("{what}: their nodes differ")))
 }
 
 fn compare_ranges(what: &str, found: &[RangeKey], wanted: &[RangeKey]) -> Option<String> {

@@ -16,7 +16,8 @@ pub use time_wait::*;
 use crate::{Flow, state, tick};
 
 /// How far past the backend's first sequence number the client's first acknowledgement may be.
-const FIRST_WINDOW: u32 = 1 << 20;
+/// A SYN-ACK may carry data.
+const FIRST_WINDOW: u32 = 1 << 16;
 
 /// What a segment says of its connection.
 #[repr(u8)]
