@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
+use weir_abi::Reason;
 use weir_lab::progress;
-use weir_lab::{Builder, Cni, Family, eventually};
+use weir_lab::{Builder, Cni, Family, Node, eventually};
 
 use self::faults::Fault;
 use self::leaks::Holdings;
@@ -96,6 +97,10 @@ struct Record {
     heap: Vec<u64>,
 }
 
+fn counters(node: &Node) -> BTreeMap<&'static str, u64> {
+    Reason::ALL.iter().map(|&reason| (reason.name(), node.total(reason))).collect()
+}
+
 fn inject_faults(world: &mut World, traffic: &Traffic, options: &Options) -> Record {
     let length = Duration::from_mins(options.minutes.into());
     let (start, bar) = (Instant::now(), progress::bar(length.as_secs()));
@@ -111,6 +116,7 @@ fn inject_faults(world: &mut World, traffic: &Traffic, options: &Options) -> Rec
         }
         let fault = round[count % round.len()];
         bar.set_message(format!("{fault:?}"));
+        let (before, failures) = (world.lab.nodes().map(counters), record.failures);
         fault.inject(world, traffic, rng);
         world.roll(rng);
         world.lab.settle();
@@ -119,6 +125,16 @@ fn inject_faults(world: &mut World, traffic: &Traffic, options: &Options) -> Rec
             let second = start.elapsed().as_secs();
             bar.suspend(|| println!("second {second}, during {fault:?}: {failure}"));
             record.failures += 1;
+        }
+        if record.failures > failures {
+            for (node, before) in world.lab.nodes().into_iter().zip(before) {
+                let mut grown = counters(node);
+                grown.retain(|name, count| {
+                    *count -= before[name];
+                    *count > 0
+                });
+                bar.suspend(|| println!("{} counted meanwhile: {grown:?}", node.name));
+            }
         }
         *record.faults.entry(fault).or_default() += 1;
         record.heap.push(leaks::usage(&world.lab.n2).heap());

@@ -41,9 +41,11 @@ fn remote_backend(lab: &Lab, family: Family) -> (SocketAddr, SocketAddr) {
     (service.vip(family), lab.b1.at(family, service.slices[0].port))
 }
 
-/// The client has two addresses, and so more ports than one would give it.
+/// The client has two addresses, and so more ports than one would give it. Ephemeral ports are
+/// left out, since the lab's first requests may have left some in TIME-WAIT.
 fn source(family: Family, number: usize) -> SocketAddr {
-    let port = u16::try_from(2000 + number / 2).expect("there are enough ports");
+    let mut ports = (2000..32_768).chain(61_000..=u16::MAX);
+    let port = ports.nth(number / 2).expect("there are enough ports");
     [CLIENT, OTHER_CLIENT][number % 2].at(family, port)
 }
 
