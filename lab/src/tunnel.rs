@@ -1,13 +1,14 @@
 //! The tunnel, as a test that plays one of its ends sees it.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::thread;
 
 use anyhow::ensure;
 use aya::maps::{Array, Map, MapData};
-use weir_abi::tunnel::{Envelope, Header, Key, Settings};
+use weir_abi::tunnel::{Envelope, Header, Key, PORT, Settings, kind};
 use weir_abi::{family, names};
 
-use crate::{Node, eventually};
+use crate::{Host, Node, eventually};
 
 /// What each node's key file holds at first.
 pub const KEY: &str = "the-key-of-the-lab-which-is-no-secret";
@@ -29,13 +30,36 @@ pub fn wrap(key: &Key, [from, to]: [IpAddr; 2], header: Header, inner: &[u8]) ->
     [ip, bytemuck::bytes_of(&envelope.header), inner].concat()
 }
 
+/// Has `host` answer `node`'s IPv4 hellos from now on, as if it ran weir, and waits for the first.
+pub fn answer_hellos(host: &Host, node: &Node) {
+    const UDP_HEADER: usize = 8;
+    let key = *settings(node).sending_key();
+    let socket = host.enter(|| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, PORT)));
+    let socket = socket.expect("the port is free");
+    thread::spawn(move || {
+        let mut envelope = Envelope::default();
+        while let Ok((_, sender)) =
+            socket.recv_from(&mut bytemuck::bytes_of_mut(&mut envelope.header)[UDP_HEADER..])
+        {
+            envelope.header.kind = kind::WELCOME;
+            envelope.header.tag = envelope.tag(&key);
+            let _ = socket.send_to(&bytemuck::bytes_of(&envelope.header)[UDP_HEADER..], sender);
+        }
+    });
+    wait_for_count(node, "answering", 1.0);
+}
+
 /// Waits until `node`'s agent has heard the other node, in both families, or has given up on it.
 #[track_caller]
 pub fn wait_for_peer(node: &Node, answers: bool) {
-    let state = if answers { "answering" } else { "silent" };
+    wait_for_count(node, if answers { "answering" } else { "silent" }, 2.0);
+}
+
+#[track_caller]
+fn wait_for_count(node: &Node, state: &str, least: f64) {
     eventually(|| {
         let count = node.metrics().sum("weir_tunnel_nodes", &[("state", state)]);
-        ensure!(count >= 2.0, "{} counts {count} nodes as {state}", node.name);
+        ensure!(count >= least, "{} counts {count} nodes as {state}", node.name);
         Ok(())
     });
 }

@@ -136,9 +136,11 @@ impl Wire {
             "table ip sink {{
                 chain arriving {{
                     type filter hook prerouting priority raw
+                    udp length {hello} accept
                     udp dport {{ {ECHO_PORT}, {PORT} }} counter drop
                 }}
-            }}"
+            }}",
+            hello = size_of::<Header>()
         ));
         let open = |route: Route| {
             let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
@@ -155,6 +157,11 @@ impl Wire {
             let index = |name| nix::net::if_::if_nametoindex(name).expect("the wire is laid");
             bare::redirect(hook, index("eth1"), index("eth2"), SINK_LINK_ADDRESS)
         })
+    }
+
+    /// A UDP flow stays in the tunnel only while its backend's node answers.
+    pub fn answer_hellos(&self, lab: &Lab) {
+        tunnel::answer_hellos(&self.sink, &lab.n1);
     }
 
     /// Has the sink claim the route's flows, as their backend's node would.

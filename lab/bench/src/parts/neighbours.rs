@@ -99,8 +99,13 @@ fn fill(lab: &Lab, count: u32, flag: &str) {
         while flows.put_all(&[request, reply], &[forward, back]).is_err() {
             // The programs did not add these, so only a new agent's first pass finds them at once.
             lab.n1.stop(Signal::SIGTERM);
+            let growths = || lab.n1.log().matches("the flow table has grown").count();
+            let before = growths();
             lab.n1.start(&[flag]);
-            lab.n1.wait_for_log("the flow table has grown");
+            weir_lab::eventually(|| {
+                anyhow::ensure!(growths() > before, "the flow table has not grown");
+                Ok(())
+            });
             flows = open();
         }
     }

@@ -22,6 +22,9 @@ pub fn measure(run: &mut Run) {
         let entrant = Entrant::new(contender, &control);
         let wire = Wire::new(&entrant.lab);
         entrant.start(&control);
+        if [Weir, WeirXdp].contains(&contender) {
+            wire.answer_hellos(&entrant.lab);
+        }
         let link = match contender {
             BareTc => Some(Wire::attach_bare(&entrant.lab, bare::Hook::Tc)),
             BareXdp => Some(Wire::attach_bare(&entrant.lab, bare::Hook::Xdp)),
