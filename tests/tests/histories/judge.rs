@@ -48,9 +48,9 @@ pub enum ByDesign {
     /// A late RST of the last connection on a client's port ends its flow, so the new one's next SYN
     /// chooses afresh. conntrack no longer knows that RST.
     ReopensOnRepeatedSyn,
-    /// conntrack ends a handshake on any RST that is not ahead of its SYN, so a late one of the last
-    /// connection costs the next its first answer. That needs an entry of its own, which a new
-    /// backend gives it before the kernel's NAT would.
+    /// conntrack ends an unanswered handshake on nearly any RST, so a late or stray one costs a
+    /// connection that try. Whether it has an entry of its own or the last connection's depends on
+    /// the backend that was drawn, so the two labs may differ.
     NeedsAnotherSyn,
 }
 
@@ -171,7 +171,9 @@ impl Case<'_> {
         }
         let Some(&seat) = weir.seats.first() else { return Ok(()) };
         if self.is_live() && self.destination(WEIR).is_some() && !self.is_cut() {
-            let is_spared = !self.is_delivered(KERNEL) && self.is_closed() || self.may_reopen();
+            // After the end, a copy of the SYN is another connection's for all that anyone knows.
+            let is_spared = self.is_closed() && (packet.opens() || !self.is_delivered(KERNEL))
+                || self.may_reopen();
             require(
                 self.is_delivered(WEIR) || self.kernel_strays() || is_spared,
                 Fault::Misdelivered,
@@ -193,11 +195,11 @@ impl Case<'_> {
         self.packet.opens() && self.previous().is_some()
     }
 
-    /// Whether this is a SYN-ACK, and an RST of the last connection has followed the latest SYN.
-    fn answers_an_ended_handshake(&self) -> bool {
+    /// Whether this is part of a handshake whose last SYN was followed by an RST that neither end meant.
+    fn continues_an_ended_handshake(&self) -> bool {
         matches!(self.packet.content, Content::Segment(segment, _) if segment.syn)
-            && self.packet.side == Side::Server
-            && self.conversation().is_some_and(|it| it.met_late_reset)
+            && self.previous().is_some()
+            && self.conversation().is_some_and(|it| it.met_false_reset)
     }
 
     fn is_closed(&self) -> bool {
@@ -253,7 +255,7 @@ impl Case<'_> {
             (true, false) if self.may_reopen() && !weir.seats.is_empty() => {
                 Some(ByDesign::ReopensOnRepeatedSyn)
             }
-            (true, false) if self.answers_an_ended_handshake() => Some(ByDesign::NeedsAnotherSyn),
+            (true, false) if self.continues_an_ended_handshake() => Some(ByDesign::NeedsAnotherSyn),
             (true, false) if self.is_owed() && !self.is_cut() => {
                 require(self.lacks_port(), Fault::Lost)?;
                 Some(ByDesign::RefusesWithoutPort)

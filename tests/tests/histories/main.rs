@@ -1,6 +1,7 @@
 //! Random packet histories, played through weir and through the kernel's NAT.
 //!
-//! `WEIR_HISTORIES=N` plays more of them, and `WEIR_FIRST_HISTORY=SEED` others.
+//! `WEIR_HISTORIES=N` plays more of them, and `WEIR_FIRST_HISTORY=SEED` others. Both labs draw
+//! backends and ports at random, so `WEIR_REPEATS=N` plays each so many times.
 
 mod history;
 mod judge;
@@ -48,7 +49,9 @@ fn setting(name: &str) -> Option<u64> {
 
 fn compare(number: u64, setup: &Setup) {
     let first = setting("WEIR_FIRST_HISTORY").unwrap_or(number * 1_000_000);
-    let seeds: Vec<_> = (first..first + setting("WEIR_HISTORIES").unwrap_or(160)).collect();
+    let seeds = first..first + setting("WEIR_HISTORIES").unwrap_or(160);
+    let repeats = 0..setting("WEIR_REPEATS").unwrap_or(1);
+    let seeds: Vec<_> = repeats.flat_map(|_| seeds.clone()).collect();
     let mut tally = Tally::default();
     for seeds in seeds.chunks(PER_STAGE) {
         let mut stage = Stage::new(setup);

@@ -21,13 +21,13 @@ pub struct Conversation {
     pub seats: Option<[Seat; 2]>,
     /// Whether weir has delivered its SYN, which the kernel may have refused.
     pub has_opened: bool,
-    /// Whether its client's RST for an earlier connection has crossed since its latest SYN.
-    pub met_late_reset: bool,
+    /// Whether a stray RST, or its client's for an earlier connection, has crossed since its latest SYN.
+    pub met_false_reset: bool,
 }
 
 impl Conversation {
     fn new(socket: usize, ends: Connection, seats: Option<[Seat; 2]>) -> Self {
-        Self { socket, ends, seats, has_opened: seats.is_some(), met_late_reset: false }
+        Self { socket, ends, seats, has_opened: seats.is_some(), met_false_reset: false }
     }
 
     pub fn is_live(&self) -> bool {
@@ -253,8 +253,12 @@ impl Play {
         let mut outcome = Outcome::default();
         for (host, piece) in stage.wires[lab].play(packet.from[lab].host, family, bytes) {
             let arrival = self.reassembly[lab].receive(host, piece);
-            // The lab's own probes, with which it waits for the agent.
-            if arrival.as_ref().is_some_and(|it| it.seat.peer.port() == ECHO_PORT) {
+            // The lab's own probes, with which it waits for the agent. A masqueraded flow may have
+            // drawn their port.
+            let is_probe = |seat: Seat| {
+                seat.peer.port() == ECHO_PORT && seat.local.port() != self.site.backend_port()
+            };
+            if arrival.as_ref().is_some_and(|it| is_probe(it.seat)) {
                 continue;
             }
             outcome.hosts.push(host);
@@ -272,18 +276,20 @@ impl Play {
         if !outcomes[WEIR].seats.is_empty() {
             self.settled.insert(packet.number);
         }
+        if let (Content::Segment(segment, _), Some(latest)) =
+            (packet.content, self.conversation(packet.socket, 0))
+        {
+            let is_own = packet.conversation == Some(latest);
+            let is_false = if is_own { packet.is_stray } else { packet.side == Side::Client };
+            let met = &mut self.conversations[latest].met_false_reset;
+            let starts_over = is_own && segment.opens() && !outcomes[WEIR].seats.is_empty();
+            *met = *met && !starts_over || is_false && segment.reset;
+        }
         if packet.side == Side::Server {
             return;
         }
         for (visited, outcome) in self.visited.iter_mut().zip(outcomes) {
             visited.extend(outcome.seats.iter().map(|&seat| (packet.socket, seat)));
-        }
-        if let (Content::Segment(segment, _), Some(latest)) =
-            (packet.content, self.conversation(packet.socket, 0))
-        {
-            let is_own = packet.conversation == Some(latest);
-            let met = &mut self.conversations[latest].met_late_reset;
-            *met = if is_own { *met && !segment.opens() } else { *met || segment.reset };
         }
         // The end of the last connection on its ports may give a repeated SYN another server.
         if let Some(index) = packet.conversation.filter(|_| packet.opens()) {

@@ -40,7 +40,7 @@ pub struct Site {
 }
 
 impl Site {
-    fn backend_port(&self) -> u16 {
+    pub fn backend_port(&self) -> u16 {
         10_000 + self.number
     }
 
