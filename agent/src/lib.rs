@@ -7,6 +7,7 @@ mod compat;
 pub mod config;
 mod conntrack;
 pub mod dataplane;
+mod failover;
 pub mod host;
 pub mod http;
 pub mod inspect;

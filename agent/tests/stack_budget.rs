@@ -71,12 +71,14 @@ impl Functions {
         Self(functions.collect())
     }
 
-    /// The most frames, and the most bytes, of any chain from the function at `start`.
-    fn worst_chain(&self, start: usize) -> (usize, u32) {
+    /// The most frames of any chain from the function at `start`, and the frames of the largest.
+    fn worst_chain(&self, start: usize) -> (usize, Vec<u32>) {
         let function = &self.0[&start];
         let chains = function.callees.iter().map(|&callee| self.worst_chain(callee));
-        let (frames, bytes) = chains.fold((0, 0), |a, b| (a.0.max(b.0), a.1.max(b.1)));
-        (frames + 1, bytes + function.bytes)
+        let (frames, sizes): (Vec<_>, Vec<_>) = chains.unzip();
+        let largest = sizes.into_iter().max_by_key(|sizes| sizes.iter().sum::<u32>());
+        let sizes = [function.bytes].into_iter().chain(largest.into_iter().flatten());
+        (frames.into_iter().max().unwrap_or(0) + 1, sizes.collect())
     }
 }
 
@@ -95,6 +97,8 @@ fn every_program_keeps_to_the_stack_budget() {
     println!("frames and bytes: {used:?}");
     // The port search is a callback that calls on, so a reader that misses either sees less.
     assert!(used[weir_abi::names::program::INGRESS].0 >= 4, "{used:?}");
-    used.retain(|_, &mut (frames, bytes)| frames > MOST_FRAMES || bytes > MOST_BYTES);
+    used.retain(|_, (frames, sizes)| {
+        *frames > MOST_FRAMES || sizes.iter().sum::<u32>() > MOST_BYTES
+    });
     assert!(used.is_empty(), "over {MOST_FRAMES} frames or {MOST_BYTES} bytes: {used:?}");
 }

@@ -1,4 +1,4 @@
-//! Rate limits on what a stranger's packets can make the node send.
+//! Rate limits on what a stranger's packets can make the node send or keep.
 
 use aya_ebpf::{btf_maps::PerCpuArray, macros::btf_map};
 
@@ -8,10 +8,12 @@ use crate::{
 };
 
 #[btf_map(name = "weir_answers")]
-static ALLOWANCES: PerCpuArray<Allowance, 2> = PerCpuArray::new();
+static ALLOWANCES: PerCpuArray<Allowance, 3> = PerCpuArray::new();
 
 /// About 30,000 a second.
 const SEEKS_PER_TICK: u32 = 4096;
+/// About 2,000 a second.
+const HOLDS_PER_TICK: u32 = 256;
 
 /// What one CPU has sent in one tick.
 #[repr(C)]
@@ -30,6 +32,12 @@ pub fn take_answer() -> bool {
 #[inline(always)]
 pub fn take_seek() -> bool {
     take(1, SEEKS_PER_TICK)
+}
+
+/// For an entry that waits for the late answer of a backend whose flow has moved.
+#[inline(always)]
+pub fn take_hold() -> bool {
+    take(2, HOLDS_PER_TICK)
 }
 
 #[inline(always)]

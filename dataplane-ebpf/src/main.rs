@@ -7,7 +7,8 @@
 //! Three limits of the verifier shape this code. A call chain has 8 frames and 512 bytes of stack,
 //! so tc keeps its working state in a per-CPU map. A function that is not inlined takes at most five
 //! arguments and returns one register. And a loop with a large body goes through `bpf_loop`, which
-//! is verified once.
+//! is verified once. So is a global function, but Linux 6.1 takes nothing that such a function's
+//! arguments point to as a map's key.
 #![no_std]
 #![no_main]
 #![feature(asm_experimental_arch)]

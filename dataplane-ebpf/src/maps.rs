@@ -14,7 +14,7 @@ use weir_abi::{
     Address, Affinity, AffinityKey, Backend, BackendKey, COUNTER_SLOTS, Config, Device,
     FamilyConfig, Flow, FlowKey, Frontend, FrontendKey, LocalAddress, Member, MemberKey, PortUse,
     Prefix, PresenceFilter, RangeKey, Runtime, Service, SocketKey, SocketPeer, TraceEvent,
-    TraceFilter, Traffic, family, prefix_list, rendezvous::Seeds,
+    TraceFilter, Traffic, family, port_range, prefix_list, rendezvous::Seeds,
 };
 
 use crate::sys;
@@ -171,6 +171,38 @@ pub fn port_use(port: u16) -> PortUse {
     PORTS.get(port.into()).copied().unwrap_or_default()
 }
 
+/// The levels at which the address may have port ranges.
+#[inline(always)]
+pub fn range_levels(address: &Address) -> u32 {
+    range_use(address).map_or(0, PortUse::range_levels)
+}
+
+#[inline(always)]
+fn range_use(address: &Address) -> Option<&'static PortUse> {
+    PORTS.get(port_range::ANY_RANGE).filter(|flags| flags.announces_ranges())?;
+    PORTS.get(port_range::index(address))
+}
+
+/// Whether a frontend with an address may be here.
+#[inline(always)]
+pub fn may_be_frontend(address: &Address, port: u16) -> bool {
+    port_use(port).frontend != 0 || range_levels(address) != 0
+}
+
+/// The same for a NodePort too.
+#[inline(always)]
+pub fn may_be_served(address: &Address, port: u16) -> bool {
+    let PortUse { frontend, node_port, .. } = port_use(port);
+    frontend | node_port != 0 || range_levels(address) != 0
+}
+
+/// Whether the packet's destination may be a frontend that tunnels.
+#[inline(always)]
+pub fn may_be_tunnelled(key: &FlowKey) -> bool {
+    port_use(key.destination_port).is_tunnelled()
+        || range_use(&key.destination).is_some_and(PortUse::has_tunnelled_range)
+}
+
 #[inline(always)]
 pub fn family_config<'run>(family: u8) -> &'run FamilyConfig {
     &CONFIG.only().families[family::index(family)]
@@ -191,6 +223,12 @@ pub fn in_ranges(list: u64, address: Address, family: u8) -> bool {
 #[inline(never)]
 pub fn prefix(list: u64, address: &Address, family: u8) -> Option<&'static Prefix> {
     PREFIXES.get(trie_key(&RangeKey::host(list, *address, family)))
+}
+
+/// Whether a device has this address.
+#[inline(always)]
+pub fn is_node_address(address: Address) -> bool {
+    ADDRESSES.find(&address).is_some()
 }
 
 /// What the node knows of an address that the kernel delivers locally, loopback aside.

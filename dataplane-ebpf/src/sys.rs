@@ -27,12 +27,16 @@ pub fn precise_nanos() -> u64 {
     unsafe { helpers::bpf_ktime_get_ns() }
 }
 
+#[inline(always)]
+pub fn random() -> u32 {
+    // SAFETY: the helper takes no argument.
+    unsafe { helpers::bpf_get_prandom_u32() }
+}
+
 /// Uniform in `0..bound`.
 #[inline(always)]
 pub fn random_below(bound: u32) -> u32 {
-    // SAFETY: the helper takes no argument.
-    let random = unsafe { helpers::bpf_get_prandom_u32() };
-    ((u64::from(random) * u64::from(bound)) >> 32) as u32
+    ((u64::from(random()) * u64::from(bound)) >> 32) as u32
 }
 
 /// Names the device for the redirect that the program is about to return.
@@ -161,6 +165,28 @@ pub fn opaque(mut number: usize) -> usize {
 #[inline(always)]
 pub fn disguised<A, B>(pointer: *const A) -> *mut B {
     ptr::with_exposed_provenance_mut(opaque(pointer.expose_provenance()))
+}
+
+/// For a global function's argument, which the verifier does not know to be a reference.
+#[inline(always)]
+pub fn non_null<T>(argument: &T) -> Option<&T> {
+    // SAFETY: the pointer comes from a reference with the same lifetime.
+    unsafe { disguised::<T, T>(argument).as_ref() }
+}
+
+#[inline(always)]
+pub fn non_null_mut<T>(argument: &mut T) -> Option<&mut T> {
+    // SAFETY: as above, and that reference is unique.
+    unsafe { disguised::<T, T>(ptr::from_mut(argument)).as_mut() }
+}
+
+/// The same number, as a new one each time. Otherwise the compiler computes what follows from it before a
+/// loop, and keeps that on the stack.
+#[inline(always)]
+pub fn afresh(mut number: u32) -> u32 {
+    // SAFETY: the assembly changes nothing.
+    unsafe { asm!("{0} = {0}", inout(wreg) number, options(nomem, nostack)) };
+    number
 }
 
 /// The lesser of two numbers, in one register, so that the verifier learns the bound.

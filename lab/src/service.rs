@@ -42,6 +42,27 @@ pub struct Slice {
     /// The backend port, for all of the Service's ports.
     pub port: u16,
     pub endpoints: Vec<Endpoint>,
+    /// The annotation `weir/weight`.
+    pub weight: Option<u16>,
+}
+
+impl Slice {
+    /// Of these hosts' echo servers.
+    pub fn of(hosts: &[&Host]) -> Self {
+        Self {
+            port: ECHO_PORT,
+            endpoints: hosts.iter().map(|host| host.endpoint()).collect(),
+            weight: None,
+        }
+    }
+
+    pub fn weighing(self, weight: u16) -> Self {
+        Self { weight: Some(weight), ..self }
+    }
+
+    pub fn on_port(self, port: u16) -> Self {
+        Self { port, ..self }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -52,6 +73,8 @@ pub struct Endpoint {
     pub serving: bool,
     pub terminating: bool,
     pub hints: Value,
+    /// The name in its `targetRef`.
+    pub pod: Option<String>,
 }
 
 impl Host {
@@ -64,6 +87,7 @@ impl Host {
             serving: true,
             terminating: false,
             hints: Value::Null,
+            pod: Some(self.name.to_string()),
         }
     }
 }
@@ -94,6 +118,7 @@ impl Endpoint {
             "nodeName": self.node,
             "conditions": {"ready": self.ready, "serving": self.serving, "terminating": self.terminating},
             "hints": self.hints,
+            "targetRef": self.pod.as_ref().map(|name| json!({"kind": "Pod", "name": name})),
         }))
     }
 }
@@ -146,10 +171,11 @@ impl Service {
     }
 
     pub fn endpoints(self, endpoints: impl IntoIterator<Item = Endpoint>) -> Self {
-        Self {
-            slices: vec![Slice { port: ECHO_PORT, endpoints: endpoints.into_iter().collect() }],
-            ..self
-        }
+        self.slices([Slice { endpoints: endpoints.into_iter().collect(), ..Slice::of(&[]) }])
+    }
+
+    pub fn slices(self, slices: impl Into<Vec<Slice>>) -> Self {
+        Self { slices: slices.into(), ..self }
     }
 
     pub fn with_node_ports(self) -> Self {
@@ -288,6 +314,7 @@ impl Service {
                 "namespace": self.namespace,
                 "name": format!("{}-{}-{index}", self.name, family.name().to_lowercase()),
                 "labels": labels,
+                "annotations": without_nulls(json!({"weir/weight": slice.weight.map(|it| it.to_string())})),
             },
             "addressType": family.name(),
             "ports": self.ports.iter().map(port).collect::<Vec<_>>(),

@@ -32,18 +32,15 @@ pub fn wrap(key: &Key, [from, to]: [IpAddr; 2], header: Header, inner: &[u8]) ->
 
 /// Has `host` answer `node`'s IPv4 hellos from now on, as if it ran weir, and waits for the first.
 pub fn answer_hellos(host: &Host, node: &Node) {
-    const UDP_HEADER: usize = 8;
     let key = *settings(node).sending_key();
     let socket = host.enter(|| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, PORT)));
     let socket = socket.expect("the port is free");
     thread::spawn(move || {
         let mut envelope = Envelope::default();
-        while let Ok((_, sender)) =
-            socket.recv_from(&mut bytemuck::bytes_of_mut(&mut envelope.header)[UDP_HEADER..])
-        {
-            envelope.header.kind = kind::WELCOME;
+        while let Ok((_, sender)) = socket.recv_from(envelope.header.payload()) {
+            envelope.turn_back(kind::WELCOME);
             envelope.header.tag = envelope.tag(&key);
-            let _ = socket.send_to(&bytemuck::bytes_of(&envelope.header)[UDP_HEADER..], sender);
+            let _ = socket.send_to(envelope.header.payload(), sender);
         }
     });
     wait_for_count(node, "answering", 1.0);

@@ -37,8 +37,8 @@ fn shorten_help(arg: Arg) -> Arg {
 }
 
 impl ClusterFlags {
-    pub fn balancing(&self) -> Balancing {
-        self.flags.additions().balancing()
+    pub fn balancing(&self) -> Result<Balancing> {
+        Ok(self.flags.load()?.additions.balancing())
     }
 
     pub fn settings(&self) -> Result<Settings> {

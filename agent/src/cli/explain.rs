@@ -61,10 +61,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             .inspect_err(|error| tracing::warn!("going by the cluster alone: {error:#}"))
             .ok(),
     };
-    let model = cluster::read(&settings, args.cluster.balancing(), maps.as_ref())?;
+    let model = cluster::read(&settings, args.cluster.balancing()?, maps.as_ref())?;
     let from = args.from.map(|from| from.to_canonical());
     let site = match &maps {
-        Some(maps) => Site::observed(maps, &model, from)?.with_tunnel(&settings.pin_dir)?,
+        Some(maps) => Site::observed(maps, &model, from)?.with_pins(&settings.pin_dir, maps)?,
         None => Site::described(&settings, &model),
     };
     let explainer = Explainer { model: &model, site: &site, from };

@@ -64,7 +64,7 @@ fn status() {
         held_back_by: Vec::new(),
         shared_devices: vec!["veth1".into()],
     };
-    pin_document("status", &status::Report { status, stack, offload });
+    pin_document("status", &status::Report { status, stack, offload, backends: Vec::new() });
 }
 
 fn listing(in_detail: bool) -> Listing {
@@ -109,7 +109,7 @@ fn listing(in_detail: bool) -> Listing {
     let hashed = Balancing { algorithm: Algorithm::Maglev, ..Balancing::default() };
     let items = vec![
         Item::new(odd, Balancing::default(), Annotated::default()),
-        Item::new(web, hashed, Annotated { algorithm: true, external_traffic: false }),
+        Item::new(web, hashed, Annotated { algorithm: true, ..Annotated::default() }),
     ];
     Listing { items, in_detail }
 }

@@ -87,7 +87,7 @@ pub fn run(Args { flags, instead }: &Args) -> Result<ExitCode> {
         None => {}
     }
     prepare_process(settings.oom_score_adj);
-    crate::run::run_with(settings, flags.additions())?;
+    crate::run::run_with(settings, loaded.additions)?;
     Ok(ExitCode::SUCCESS)
 }
 

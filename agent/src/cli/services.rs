@@ -12,7 +12,8 @@ use super::output::{
 use super::target::NamespaceFlags;
 use crate::config::PinFlags;
 use crate::dataplane::{Access, Maps};
-use crate::inspect::services::{self, Backend, Frontend, Item};
+use crate::inspect::services::{self, Backend, Frontend, Item, Policy};
+use crate::model::describe_ports;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -41,8 +42,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     args.watch.print(args.output, || {
         // Opened each time, since a new agent may have replaced them.
         let maps = Maps::open(&args.pins.pin_dir, Access::ReadOnly)?;
+        let seeds = Maps::open_other(&args.pins.pin_dir, weir_abi::names::SEEDS)?;
         Ok(Listing {
-            items: services::items(&maps, &selector)?,
+            items: services::items(&maps, Some(&seeds), &selector)?,
             in_detail: selector.name.is_some(),
         })
     })?;
@@ -102,10 +104,10 @@ fn overview(items: &[Item], screen: &mut Screen) {
             (row[0], row[2]) = ((&name).into(), Tone::Bad.of("<none>"));
             table.row(row);
         }
-        for frontend in &service.frontends {
+        for (index, frontend) in service.frontends.iter().enumerate() {
             let [flows, packets, bytes] = std::mem::take(&mut traffic);
-            let [kind, address, policy, backends, affinity, sources] = cells(item, frontend);
-            let endpoints = list(in_force(frontend).iter().map(Backend::at), 3).into();
+            let [kind, address, policy, backends, affinity, sources] = cells(item, index);
+            let endpoints = list(in_force(frontend).iter().map(|it| label(it.at())), 3).into();
             let name = (&name).into();
             table.row([
                 name, kind, address, policy, backends, flows, packets, bytes, affinity, sources,
@@ -127,9 +129,11 @@ fn describe(item: &Item, screen: &mut Screen) {
         }
         None => "Traffic:       not counted; see --service-metrics".into(),
     });
-    for (label, setting) in
-        [("Algorithm:", &item.algorithm), ("From outside:", &item.external_traffic)]
-    {
+    for (label, setting) in [
+        ("Algorithm:", &item.algorithm),
+        ("From outside:", &item.external_traffic),
+        ("Failover:", &item.failover),
+    ] {
         let origin =
             if setting.from == "flag" { "the agent's default" } else { "by its annotation" };
         screen.line(format!("{label:15}{} ({origin})", setting.value));
@@ -143,25 +147,32 @@ fn describe(item: &Item, screen: &mut Screen) {
     screen.blank();
     let mut frontends =
         TextTable::new(["TYPE", "FRONTEND", "POLICY", "BACKENDS", "AFFINITY", "SOURCES"]);
-    service.frontends.iter().for_each(|frontend| frontends.row(cells(item, frontend)));
+    (0..service.frontends.len()).for_each(|index| frontends.row(cells(item, index)));
     frontends.print(screen);
 
     let mut backends = std::collections::BTreeMap::<_, Vec<_>>::new();
-    for frontend in &service.frontends {
+    for (index, frontend) in service.frontends.iter().enumerate() {
         let local = frontend.local_backends.iter().flat_map(|set| set.iter());
         for backend in frontend.backends.iter().chain(local) {
             let ports = backends.entry((backend.at(), backend.local)).or_default();
-            let port = format!("{}/{}", frontend.port, frontend.protocol);
+            let port = format!("{}/{}", describe_ports(&item.ports(index)), frontend.protocol);
             if !ports.contains(&port) {
                 ports.push(port);
             }
         }
     }
-    let mut table = TextTable::new(["BACKEND", "NODE", "BEHIND PORTS"]);
+    let mut table = TextTable::new(["BACKEND", "NODE", "SHARE", "BEHIND PORTS"]);
     for ((backend, local), ports) in &backends {
+        let shares = item.shares.iter().filter(|share| share.backend == *backend);
+        let shares: Vec<_> = shares
+            .map(|it| {
+                format!("{}%{}", it.percent, if it.policy == Policy::Local { " here" } else { "" })
+            })
+            .collect();
         table.row([
-            backend.into(),
+            label(*backend).into(),
             if *local { "this" } else { "other" }.into(),
+            if shares.is_empty() { "equal".into() } else { list(shares, 2).into() },
             list(ports, 8).into(),
         ]);
     }
@@ -179,10 +190,17 @@ fn in_force(frontend: &Frontend) -> &[Backend] {
     frontend.local_backends.as_ref().unwrap_or(&frontend.backends)
 }
 
-fn cells(item: &Item, frontend: &Frontend) -> [Cell; 6] {
+/// A range's backends have no port of their own.
+fn label(backend: SocketAddr) -> String {
+    if backend.port() == 0 { backend.ip().to_string() } else { backend.to_string() }
+}
+
+fn cells(item: &Item, index: usize) -> [Cell; 6] {
+    let (frontend, ports) = (&item.service.frontends[index], item.ports(index));
+    let last_port = if ports.len() > 1 { format!("-{}", ports.end()) } else { String::new() };
     let mut policy = vec![format!("{:?}", frontend.traffic_policy)];
     let outside = (frontend.kind != "ClusterIP").then_some(&item.external_traffic);
-    let additions = outside.into_iter().chain([&item.algorithm]).filter(|it| !it.is_kube_proxys);
+    let additions = outside.into_iter().chain([&item.algorithm]).filter(|it| !it.is_usual);
     policy.extend(additions.map(|setting| setting.value.to_owned()));
     let (count, everywhere) = (in_force(frontend).len(), frontend.backends.len());
     let backends = match count {
@@ -196,8 +214,12 @@ fn cells(item: &Item, frontend: &Frontend) -> [Cell; 6] {
     };
     [
         frontend.kind.into(),
-        format!("{}/{}", SocketAddr::new(frontend.address, frontend.port), frontend.protocol)
-            .into(),
+        format!(
+            "{}{last_port}/{}",
+            SocketAddr::new(frontend.address, frontend.port),
+            frontend.protocol
+        )
+        .into(),
         policy.join(",").into(),
         backends,
         frontend.affinity_seconds.map_or("<none>".into(), |seconds| age(seconds).into()),

@@ -44,7 +44,7 @@ impl Render for Report {
     const KIND: &'static str = "Status";
 
     fn render(&self, screen: &mut Screen) {
-        let Self { status, stack, offload } = self;
+        let Self { status, stack, offload, .. } = self;
         summary(status, screen);
         let forced = if status.settings.forward == "stack" {
             "; --forward=stack takes it in any case"

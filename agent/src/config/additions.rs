@@ -7,6 +7,9 @@ use clap::ValueEnum;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use weir_abi::balancing::{Algorithm, Balancing, Choice, ExternalTraffic};
 
+use super::ipvs::Ipvs;
+use super::value::parse_bool;
+
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(about = None, long_about = None)]
 pub(crate) struct Additions {
@@ -14,8 +17,14 @@ pub(crate) struct Additions {
     #[arg(long, value_name = "WHEN", value_enum, default_value_t)]
     pub offload: Offload,
     /// Which backend a new flow gets, unless its Service has the annotation weir/algorithm
-    #[arg(long, value_name = "NAME", value_parser = one_of::<Algorithm>(), default_value = "random")]
-    pub algorithm: Algorithm,
+    /// [default: random, or in ipvs mode what ipvs.scheduler means]
+    #[arg(long, value_name = "NAME", value_parser = one_of::<Algorithm>())]
+    pub algorithm: Option<Algorithm>,
+    /// Whether flows avoid a backend that fails, unless their Service has the annotation
+    /// weir/failover [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1)]
+    #[arg(default_missing_value = "true", value_parser = parse_bool)]
+    pub failover: Option<bool>,
     /// How outside clients reach a backend, unless its Service has the annotation
     /// weir/external-traffic
     #[arg(long, value_name = "MODE", value_parser = one_of::<ExternalTraffic>(), default_value = "snat")]
@@ -23,11 +32,17 @@ pub(crate) struct Additions {
     /// The tunnel's keys, one or two lines that all nodes share; without it, all is masqueraded
     #[arg(long, value_name = "FILE", env = "WEIR_TUNNEL_KEY_FILE")]
     pub tunnel_key_file: Option<PathBuf>,
+    #[arg(skip)]
+    pub ipvs: Ipvs,
 }
 
 impl Additions {
     pub fn balancing(&self) -> Balancing {
-        Balancing { algorithm: self.algorithm, external_traffic: self.external_traffic }
+        Balancing {
+            algorithm: self.algorithm.unwrap_or(self.ipvs.algorithm),
+            external_traffic: self.external_traffic,
+            failover: self.failover.unwrap_or(true),
+        }
     }
 }
 

@@ -132,10 +132,6 @@ impl Settings {
 }
 
 impl Flags {
-    pub(crate) fn additions(&self) -> Additions {
-        self.own.additions.clone()
-    }
-
     pub(super) fn command() -> Command {
         <Self as clap::Args>::augment_args(Command::new("weir").no_binary_name(true))
     }

@@ -7,6 +7,7 @@ mod additions;
 pub mod duration;
 mod file;
 mod flags;
+mod ipvs;
 mod options;
 mod resolve;
 mod settings;

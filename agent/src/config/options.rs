@@ -127,6 +127,14 @@ options! {
     udp_stream_timeout: Duration = "0s",
         "conntrack-udp-timeout-stream", "conntrack.udpStreamTimeout",
         Used("How long a UDP flow with traffic both ways may be idle");
+    ipvs_scheduler: String = "", "ipvs-scheduler", "ipvs.scheduler",
+        Used("In ipvs mode, the default of --algorithm");
+    ipvs_tcp_timeout: Duration = "0s", "ipvs-tcp-timeout", "ipvs.tcpTimeout",
+        Used("In ipvs mode, replaces conntrack.tcpEstablishedTimeout for weir's flows, unless it is 0");
+    ipvs_tcp_fin_timeout: Duration = "0s", "ipvs-tcpfin-timeout", "ipvs.tcpFinTimeout",
+        Used("The same for conntrack.tcpCloseWaitTimeout");
+    ipvs_udp_timeout: Duration = "0s", "ipvs-udp-timeout", "ipvs.udpTimeout",
+        Used("The same for both UDP timeouts");
     feature_gates: BTreeMap<String, bool> = "", "feature-gates", "featureGates",
         Used("PreferSameTrafficDistribution and KubeProxyNFTablesLocalhostNodePorts; other gates are ignored");
     oom_score_adj: i32 = "-999", "oom-score-adj", "oomScoreAdj",
@@ -149,12 +157,8 @@ options! {
     ipvs_min_sync_period: Duration = "0s", "ipvs-min-sync-period", "ipvs.minSyncPeriod", Ignored;
     masquerade_bit: u32 = "14", "iptables-masquerade-bit", "iptables.masqueradeBit", Ignored;
     nftables_masquerade_bit: u32 = "14", "", "nftables.masqueradeBit", Ignored;
-    ipvs_scheduler: String = "", "ipvs-scheduler", "ipvs.scheduler", Ignored;
     ipvs_exclude_cidrs: Vec<String> = "", "ipvs-exclude-cidrs", "ipvs.excludeCIDRs", Ignored;
     ipvs_strict_arp: bool = "false", "ipvs-strict-arp", "ipvs.strictARP", Ignored;
-    ipvs_tcp_timeout: Duration = "0s", "ipvs-tcp-timeout", "ipvs.tcpTimeout", Ignored;
-    ipvs_tcp_fin_timeout: Duration = "0s", "ipvs-tcpfin-timeout", "ipvs.tcpFinTimeout", Ignored;
-    ipvs_udp_timeout: Duration = "0s", "ipvs-udp-timeout", "ipvs.udpTimeout", Ignored;
     profiling: bool = "false", "profiling", "enableProfiling", Ignored;
     hidden_metrics: String = "",
         "show-hidden-metrics-for-version", "showHiddenMetricsForVersion", Ignored;

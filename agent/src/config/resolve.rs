@@ -9,10 +9,11 @@ use clap::ValueEnum;
 use ipnet::IpNet;
 use serde_json::json;
 
+use super::ipvs::Ipvs;
 use super::options::{Effect, Options, Spec};
 use super::{
-    ApiSettings, Conntrack, DetectLocal, DeviceSettings, Flags, HttpSettings, Limits, LogSettings,
-    Mode, NodePortAddresses, Settings, file,
+    Additions, ApiSettings, Conntrack, DetectLocal, DeviceSettings, Flags, HttpSettings, Limits,
+    LogSettings, Mode, NodePortAddresses, Settings, file,
 };
 
 const HEALTHZ_PORT: u16 = 10256;
@@ -26,6 +27,7 @@ pub struct Loaded {
     /// The flags and fields that were given and mean nothing to the agent.
     pub ignored: Vec<String>,
     pub warnings: Vec<String>,
+    pub(crate) additions: Additions,
     options: Options,
 }
 
@@ -51,7 +53,7 @@ impl Flags {
             Some(path) => merged.take_file(path, self).context(path.display().to_string())?,
             None => merged.take_flags(self)?,
         }
-        let Merged { options, mut ignored, warnings } = merged;
+        let Merged { options, mut ignored, mut warnings } = merged;
         let gates = options.feature_gates.keys();
         let other_gates = gates.filter(|gate| *gate != NODE_HINTS_GATE && *gate != LOCALHOST_GATE);
         ignored.extend(other_gates.map(|gate| format!("the feature gate {gate}")));
@@ -60,7 +62,11 @@ impl Flags {
             Some(path) => settings.context(path.display().to_string())?,
             None => settings?,
         };
-        Ok(Loaded { settings, ignored, warnings, options })
+        let mut additions = self.own.additions.clone();
+        if settings.mode == Mode::Ipvs {
+            additions.ipvs = Ipvs::of(&options, &mut warnings);
+        }
+        Ok(Loaded { settings, ignored, warnings, additions, options })
     }
 
     pub fn config_file(&self) -> Option<&Path> {

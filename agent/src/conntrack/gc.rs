@@ -8,6 +8,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use weir_abi::{Reason, tick};
 
+use super::census;
 use super::growth::Growth;
 use super::pass::{GcStats, collect_garbage, expire_affinities};
 use super::schedule::{Observed, Turn, next_turn};
@@ -90,7 +91,8 @@ fn work(dataplane: &Dataplane, woken: &mpsc::Receiver<()>, shared: &Shared) {
         if Instant::now() >= due {
             let before = stats;
             let opened = maps.total(Reason::FlowOpened).unwrap_or_default();
-            let runs = turn.runs(opened.saturating_sub(opened_at_last_pass));
+            let runs = turn.runs(opened.saturating_sub(opened_at_last_pass))
+                || census::is_needed(dataplane).unwrap_or(true);
             if runs {
                 opened_at_last_pass = opened;
                 let collected = collect_garbage(dataplane, now, &mut stats)

@@ -1,6 +1,7 @@
 //! Connection tracking in user space: garbage collection of weir's flow table, sockets whose
 //! backend has left, and the kernel's own conntrack.
 
+mod census;
 mod gc;
 mod growth;
 pub mod kernel;

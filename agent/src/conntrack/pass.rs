@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use weir_abi::{Flow, FlowKey, Timeouts, eviction, state, tcp};
 
+use super::census::Census;
 use super::schedule::{is_crowded, is_nearly_full};
 use crate::dataplane::{Dataplane, FlowTable, Map};
 
@@ -57,7 +58,8 @@ pub fn collect_garbage(
     word.store(epoch.into(), Ordering::SeqCst);
 
     let found = GcStats { flows: 0, pending: 0, ..*stats };
-    let mut pass = Pass { dataplane, timeouts, now: 0, found, evictable, to_enlist };
+    let census = Census::begin(dataplane, clock())?;
+    let mut pass = Pass { dataplane, timeouts, now: 0, found, evictable, to_enlist, census };
     let mut table = FlowTable::Confirmed;
     for segment in maps.flows.split().iter().chain([&maps.pending]) {
         pass.now = clock();
@@ -66,7 +68,7 @@ pub fn collect_garbage(
     }
     dataplane.presence_filter().clear_except([previous, epoch]);
     *stats = GcStats { passes: stats.passes + 1, last_pass: started.elapsed(), ..pass.found };
-    Ok(())
+    pass.census.finish()
 }
 
 /// Removes the affinities that have timed out, and returns how many others there are.
@@ -92,6 +94,7 @@ struct Pass<'a> {
     evictable: Map<u32, FlowKey>,
     /// How many more flows to offer the programs for eviction.
     to_enlist: u32,
+    census: Census,
 }
 
 impl Pass<'_> {
@@ -108,6 +111,7 @@ impl Pass<'_> {
                 let found = &mut self.found;
                 *(if flow.is_confirmed() { &mut found.flows } else { &mut found.pending }) += 1;
                 self.enlist(&key, &flow)?;
+                self.census.count(&key, &flow);
             }
         }
         Ok(())

@@ -71,6 +71,8 @@ impl StaleSockets {
             if key.direction == socket_direction::RECEIVE
                 && !IpAddr::from(key.address).is_loopback()
                 && maps.members.get(&member)?.is_none()
+                // A range's members have no port.
+                && maps.members.get(&MemberKey { port: 0, ..member })?.is_none()
             {
                 stale.insert(key);
             }

@@ -32,7 +32,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use bytemuck::Pod;
-use weir_abi::{FlowKey, names};
+use weir_abi::{BackendId, FlowKey, Load, names};
 
 pub(crate) use adopt::pinned_capacity;
 pub use attach::{Attacher, Hook, Mechanism, Outcome, PinnedHook, Survey, Target, pinned_hooks};
@@ -181,6 +181,10 @@ impl Dataplane {
     }
 
     /// Any map of these programs, be it pinned or not.
+    pub(crate) fn loads(&self) -> std::io::Result<Map<BackendId, Load>> {
+        Map::new(self.map(names::LOADS).clone())
+    }
+
     pub(crate) fn map(&self, name: &str) -> &RawMap {
         &self.programs.maps[name]
     }

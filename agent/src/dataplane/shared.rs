@@ -81,7 +81,16 @@ impl RuntimeWords {
 
     /// See [`Runtime::WAITING_SINCE`].
     pub(crate) fn waiting_since(&self) -> &AtomicU32 {
-        &self.0.atomics()[offset_of!(Runtime, reserved) / size_of::<u32>() + Runtime::WAITING_SINCE]
+        self.reserved(Runtime::WAITING_SINCE)
+    }
+
+    /// See [`Runtime::TROUBLE_AT`].
+    pub(crate) fn trouble_at(&self) -> &AtomicU32 {
+        self.reserved(Runtime::TROUBLE_AT)
+    }
+
+    fn reserved(&self, word: usize) -> &AtomicU32 {
+        &self.0.atomics()[offset_of!(Runtime, reserved) / size_of::<u32>() + word]
     }
 
     pub fn bump_generation(&self) {

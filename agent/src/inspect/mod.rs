@@ -2,6 +2,7 @@
 //!
 //! The types that derive `Serialize` are the commands' JSON, which is a lasting interface.
 
+pub(crate) mod backends;
 pub mod explain;
 mod finding;
 pub mod flows;

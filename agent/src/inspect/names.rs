@@ -9,9 +9,10 @@ use weir_abi::{FlowKey, Service};
 
 use super::Selector;
 use crate::dataplane::Maps;
-use crate::model::Protocol;
+use crate::model::{Protocol, ServiceKey};
 
 /// Each programmed Service's `namespace/name`, by its ID.
+#[derive(Default)]
 pub struct Names(HashMap<u64, String>);
 
 impl Names {
@@ -49,10 +50,7 @@ impl Names {
 }
 
 pub fn full_name(record: &Service) -> String {
-    let text = |field: &[u8]| {
-        String::from_utf8_lossy(field.split(|byte| *byte == 0).next().unwrap_or(field)).into_owned()
-    };
-    format!("{}/{}", text(&record.namespace), text(&record.name))
+    ServiceKey::of_record(record).as_str().into()
 }
 
 pub(super) fn protocol_name(number: u8) -> &'static str {

@@ -3,17 +3,19 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use serde::Serialize;
 use weir_abi::balancing::{Annotated, Balancing, Choice};
+use weir_abi::rendezvous::Seeds;
 use weir_abi::{self as abi, BackendKey, FrontendKey, RangeKey, frontend_kind, tick};
 
 use super::names::protocol_name;
 use super::{Names, Selector};
-use crate::dataplane::Maps;
+use crate::dataplane::{Map, Maps};
 
 #[derive(Debug, Serialize)]
 pub struct ServiceList {
@@ -39,6 +41,27 @@ pub(crate) struct Item {
     pub service: Service,
     pub algorithm: Setting,
     pub external_traffic: Setting,
+    pub failover: Setting,
+    pub port_ranges: Vec<PortRange>,
+    /// Of the sets whose weights differ.
+    pub shares: Vec<Share>,
+}
+
+/// Completes a frontend whose `port` is a range's first, and whose backends have the port 0.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PortRange {
+    /// Its index in `frontends`.
+    pub frontend: usize,
+    pub last_port: u16,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub(crate) struct Share {
+    pub backend: SocketAddr,
+    /// Which of its port's sets this is for.
+    pub policy: Policy,
+    pub percent: f64,
 }
 
 #[derive(Debug, Serialize)]
@@ -47,20 +70,37 @@ pub(crate) struct Setting {
     /// `annotation` or `flag`.
     pub from: &'static str,
     #[serde(skip)]
-    pub is_kube_proxys: bool,
+    pub is_usual: bool,
 }
 
 impl Item {
     pub fn new(service: Service, balancing: Balancing, annotated: Annotated) -> Self {
-        fn setting<T: Choice + Eq>(choice: T, is_annotated: bool) -> Setting {
-            let from = if is_annotated { "annotation" } else { "flag" };
-            Setting { value: choice.name(), from, is_kube_proxys: choice == T::default() }
+        fn setting(value: &'static str, is_usual: bool, is_annotated: bool) -> Setting {
+            Setting { value, from: if is_annotated { "annotation" } else { "flag" }, is_usual }
         }
+        fn choice<T: Choice + Eq>(choice: T, is_annotated: bool) -> Setting {
+            setting(choice.name(), choice == T::default(), is_annotated)
+        }
+        let failover = if balancing.failover { "true" } else { "false" };
         Self {
             service,
-            algorithm: setting(balancing.algorithm, annotated.algorithm),
-            external_traffic: setting(balancing.external_traffic, annotated.external_traffic),
+            algorithm: choice(balancing.algorithm, annotated.algorithm),
+            external_traffic: choice(balancing.external_traffic, annotated.external_traffic),
+            failover: setting(failover, balancing.failover, annotated.failover),
+            port_ranges: Vec::new(),
+            shares: Vec::new(),
         }
+    }
+
+    /// Of the frontend at this index.
+    pub fn ports(&self, index: usize) -> RangeInclusive<u16> {
+        let first = self.service.frontends[index].port;
+        first
+            ..=self
+                .port_ranges
+                .iter()
+                .find(|it| it.frontend == index)
+                .map_or(first, |it| it.last_port)
     }
 }
 
@@ -126,29 +166,33 @@ impl Backend {
 
 /// Sorted by namespace and name.
 pub fn read(maps: &Maps, selector: &Selector) -> Result<ServiceList> {
-    let items = items(maps, selector)?.into_iter().map(|item| item.service).collect();
+    let items = items(maps, None, selector)?.into_iter().map(|item| item.service).collect();
     Ok(ServiceList { items })
 }
 
-pub(crate) fn items(maps: &Maps, selector: &Selector) -> Result<Vec<Item>> {
+/// With no `seeds`, they have no shares.
+pub(crate) fn items(
+    maps: &Maps,
+    seeds: Option<&Map<BackendKey, Seeds>>,
+    selector: &Selector,
+) -> Result<Vec<Item>> {
     let names = Names::read(maps)?;
     let ids = names.select(selector)?;
-    Reader::new(maps).services(&names, &ids).context("cannot read the Service maps")
+    Reader { maps, seeds, sets: HashMap::new(), ranges: None }
+        .services(&names, &ids)
+        .context("cannot read the Service maps")
 }
 
 struct Reader<'a> {
     maps: &'a Maps,
+    seeds: Option<&'a Map<BackendKey, Seeds>>,
     /// A Service's frontends share their sets.
     sets: HashMap<u64, Arc<[Backend]>>,
     /// Read when the first frontend needs them.
     ranges: Option<HashMap<u64, Vec<IpNet>>>,
 }
 
-impl<'a> Reader<'a> {
-    fn new(maps: &'a Maps) -> Self {
-        Self { maps, sets: HashMap::new(), ranges: None }
-    }
-
+impl Reader<'_> {
     fn services(mut self, names: &Names, ids: &[u64]) -> io::Result<Vec<Item>> {
         let mut keys: HashMap<_, _> = ids.iter().map(|id| (*id, Vec::new())).collect();
         for entry in self.maps.frontends.entries() {
@@ -178,10 +222,23 @@ impl<'a> Reader<'a> {
     ) -> io::Result<Option<Item>> {
         let Some(record) = self.maps.services.get(&id)? else { return Ok(None) };
         let (mut frontends, mut slot, mut last) = (Vec::new(), 0, abi::Frontend::default());
+        let (mut port_ranges, mut weighted) = (Vec::new(), Vec::new());
         for key in keys {
             // Read again, since a set outlives its last frontend only briefly.
             if let Some(frontend) = self.maps.frontends.get(key)?.filter(|it| it.service == id) {
                 slot = slot.max(frontend.traffic_slot);
+                if key.is_range() {
+                    port_ranges.push(PortRange {
+                        frontend: frontends.len(),
+                        last_port: *frontend.ports().end(),
+                    });
+                }
+                for (policy, local) in [(Policy::Cluster, false), (Policy::Local, true)] {
+                    let set = (policy, frontend.backend_set(local));
+                    if frontend.is_weighted(local) && !weighted.contains(&set) {
+                        weighted.push(set);
+                    }
+                }
                 frontends.push(self.frontend(key, &frontend)?);
                 // ClusterIPs come first, and have no way for outside traffic.
                 last = frontend;
@@ -202,7 +259,40 @@ impl<'a> Reader<'a> {
             }),
             frontends,
         };
-        Ok(Some(Item::new(service, last.balancing(), last.annotated())))
+        let mut shares = Vec::new();
+        for (policy, (set, count)) in weighted {
+            let weights = self.weights(set, count)?;
+            let total: f64 = weights.iter().copied().map(f64::from).sum();
+            shares.extend(self.set(set, count)?.iter().zip(weights).map(|(backend, weight)| {
+                Share {
+                    backend: backend.at(),
+                    policy,
+                    percent: (1e4 * f64::from(weight) / total).round() / 100.0,
+                }
+            }));
+        }
+        Ok(Some(Item {
+            port_ranges,
+            shares,
+            ..Item::new(service, last.balancing(), last.annotated())
+        }))
+    }
+
+    /// By slot, from the set's shares or else from its seeds.
+    fn weights(&self, set: u64, count: u32) -> io::Result<Vec<u32>> {
+        let (mut weights, mut key) = (Vec::new(), BackendKey { set, slot: 0, reserved: 0 });
+        while weights.len() < count as usize
+            && let Some(seeds) = self.seeds
+            && let Some(run) = seeds.get(&key)?
+        {
+            match run.length {
+                0 => weights.extend(run.shares().map(|share| share.weight)),
+                length => weights.extend((0..length).map(|_| run.weight)),
+            }
+            key.slot += 1;
+        }
+        weights.truncate(count as usize);
+        Ok(weights)
     }
 
     fn frontend(&mut self, key: &FrontendKey, value: &abi::Frontend) -> io::Result<Frontend> {
@@ -219,7 +309,7 @@ impl<'a> Reader<'a> {
                 _ => "Unknown",
             },
             address: key.address.to_ip(key.family),
-            port: key.port,
+            port: *value.ports().start(),
             protocol: protocol_name(key.protocol),
             traffic_policy: if is_local { Policy::Local } else { Policy::Cluster },
             affinity_seconds: (value.affinity_timeout != 0)

@@ -74,13 +74,23 @@ impl Recorder {
     }
 
     pub fn on_service(&self, service: &Service, reason: &str, message: &str) {
+        self.on_service_as(Severity::Warning, service, reason, message);
+    }
+
+    pub(crate) fn on_service_as(
+        &self,
+        severity: Severity,
+        service: &Service,
+        reason: &str,
+        message: &str,
+    ) {
         let object = ObjectReference {
             namespace: Some(service.key.namespace().into()),
             name: Some(service.key.name().into()),
             uid: Some(service.uid.to_string()),
             ..reference("Service")
         };
-        self.record(&self.on_services, object, 0, Severity::Warning, reason, message);
+        self.record(&self.on_services, object, 0, severity, reason, message);
     }
 
     fn record(

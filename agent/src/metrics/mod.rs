@@ -21,6 +21,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use register::{Labels, Seconds, add, register, saturate};
+use weir_abi::health::Failure;
 
 /// Every metric of the agent.
 pub struct Metrics {
@@ -40,6 +41,9 @@ pub struct Metrics {
     map_capacity: Family<Labels<1>, Gauge>,
     hooks: Family<Labels<1>, Gauge>,
     tunnel_nodes: Family<Labels<1>, Gauge>,
+    ejected_backends: Gauge,
+    ejections: Family<Labels<1>, Counter>,
+    returns: Counter,
     gc_duration: Histogram,
     expired_entries: Counter,
     staleness: Seconds,
@@ -59,6 +63,11 @@ impl Metrics {
         add::<Family<Labels<1>, Gauge>>(r, "weir_build_info", "Always 1")
             .get_or_create(&[("version", env!("CARGO_PKG_VERSION"))])
             .set(1);
+        let ejections: Family<_, _> =
+            add(r, "weir_backend_ejections", "Backends ejected, by how they failed");
+        for failure in Failure::ALL {
+            drop(ejections.get_or_create(&[("reason", failure.name())]));
+        }
         Arc::new(Self {
             services: add(r, "weir_services", "Services that this node serves"),
             unprogrammed_services: add(
@@ -96,6 +105,13 @@ impl Metrics {
                 "weir_tunnel_nodes",
                 "Other nodes with endpoints of Services that tunnel",
             ),
+            ejected_backends: add(
+                r,
+                "weir_ejected_backends",
+                "Backends that get no new flows, since they fail",
+            ),
+            ejections,
+            returns: add(r, "weir_backend_returns", "Ejections that have ended"),
             gc_duration: register(
                 r,
                 "weir_sweep_duration_seconds",
@@ -158,6 +174,18 @@ impl Metrics {
         for (state, count) in [("answering", answering), ("silent", silent)] {
             self.tunnel_nodes.get_or_create(&[("state", state)]).set(saturate(count));
         }
+    }
+
+    pub(crate) fn set_ejected_backends(&self, count: usize) {
+        self.ejected_backends.set(saturate(count));
+    }
+
+    pub(crate) fn backend_ejected(&self, failure: Failure) {
+        self.ejections.get_or_create(&[("reason", failure.name())]).inc();
+    }
+
+    pub(crate) fn backend_returned(&self) {
+        self.returns.inc();
     }
 
     /// Notes one pass of the garbage collector.

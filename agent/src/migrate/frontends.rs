@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io;
 use std::net::IpAddr;
 
-use weir_abi::{Address, FlowKey, Frontend, FrontendKey};
+use weir_abi::{Address, FlowKey, Frontend, FrontendKey, port_range};
 
 use crate::dataplane::Maps;
 
@@ -23,21 +23,31 @@ pub fn addresses_of(wanted: impl Fn(&str) -> bool) -> io::Result<HashSet<IpAddr>
 pub struct Frontends<'a> {
     maps: &'a Maps,
     pub local: HashSet<IpAddr>,
+    has_ranges: bool,
 }
 
 impl<'a> Frontends<'a> {
     pub fn new(maps: &'a Maps) -> io::Result<Self> {
-        Ok(Self { maps, local: addresses_of(|_| true)? })
+        let flags = maps.ports.get(&port_range::ANY_RANGE)?.unwrap_or_default();
+        Ok(Self { maps, local: addresses_of(|_| true)?, has_ranges: flags.announces_ranges() })
     }
 
     /// The one that `packet` is addressed to.
     pub fn of(&self, packet: &FlowKey) -> Option<Frontend> {
-        let at = |address| {
-            let key =
-                FrontendKey::new(address, packet.destination_port, packet.protocol, packet.family);
-            self.maps.frontends.get(&key).ok().flatten()
+        let port = packet.destination_port;
+        let key = FrontendKey::new(packet.destination, port, packet.protocol, packet.family);
+        let at = |key| self.maps.frontends.get(&key).ok().flatten();
+        let node_port = || {
+            let is_local = self.local.contains(&packet.destination.into());
+            is_local.then(|| at(FrontendKey { address: Address::ANY, ..key }))?
         };
-        let local = self.local.contains(&packet.destination.into());
-        at(packet.destination).or_else(|| local.then(|| at(Address::ANY))?)
+        let range = || {
+            let index = self.has_ranges.then(|| port_range::index(&key.address))?;
+            let levels = self.maps.ports.get(&index).ok()??.range_levels();
+            let used = (0..port_range::LEVELS).filter(|level| levels >> level & 1 != 0);
+            used.filter_map(|level| at(key.at_level(port, level)))
+                .find(|it| it.ports().contains(&port))
+        };
+        at(key).or_else(node_port).or_else(range)
     }
 }

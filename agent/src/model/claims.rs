@@ -7,7 +7,11 @@ use std::sync::Arc;
 
 use weir_abi::{Address, FrontendKey, family, protocol};
 
-use super::{FrontendKind, LostClaim, Mode, Policy, Precedence, Service, ServiceKey, ServicePort};
+use super::range_claims::{Piece, RangeClaims};
+use super::{
+    FrontendKind, LostClaim, Mode, Policy, PortRange, Precedence, Protocol, Service, ServiceKey,
+    ServicePort, key_of_range,
+};
 
 /// The families in which this node serves `service`, each with its ClusterIP.
 pub(super) fn served_ips(service: &Service, policy: &Policy) -> impl Iterator<Item = IpAddr> {
@@ -70,11 +74,8 @@ struct Claimant {
 
 impl Claimant {
     fn rank(&self, other: &Self) -> Ordering {
-        fn rank(one: &Claimant) -> (bool, i64, &str, &ServiceKey) {
-            let Service { created, uid, key, .. } = &*one.service;
-            (!one.kind.is_allocated(), created.unwrap_or(i64::MAX), uid, key)
-        }
-        rank(self).cmp(&rank(other))
+        let by_kind = other.kind.is_allocated().cmp(&self.kind.is_allocated());
+        by_kind.then_with(|| self.service.seniority().cmp(&other.service.seniority()))
     }
 }
 
@@ -84,6 +85,9 @@ pub(super) struct Claims {
     claimants: BTreeMap<FrontendKey, Vec<Claimant>>,
     /// Where a frontend would hide a NodePort.
     node_addresses: BTreeSet<IpAddr>,
+    /// Those of the Node object, where no range applies.
+    reported_addresses: BTreeSet<IpAddr>,
+    ranges: RangeClaims,
 }
 
 impl Claims {
@@ -120,7 +124,69 @@ impl Claims {
         }
     }
 
-    pub fn set_node_addresses(&mut self, new: BTreeSet<IpAddr>, dirty: &mut BTreeSet<ServiceKey>) {
+    /// Adds a Service's port ranges, or withdraws them.
+    pub fn set_ranges(
+        &mut self,
+        service: &Arc<Service>,
+        ranges: &Arc<[PortRange]>,
+        claims: bool,
+        policy: &Policy,
+        dirty: &mut BTreeSet<ServiceKey>,
+    ) {
+        if !ranges.is_empty() {
+            let port = ServicePort::of_ranges(Protocol::Tcp);
+            let keys = served_ips(service, policy)
+                .flat_map(|ip| requests(service, &port, ip, policy.mode));
+            let addresses = keys.map(|(key, _)| key.address.to_ip(key.family));
+            self.ranges.set(service, addresses, ranges, claims, dirty);
+        }
+    }
+
+    /// The keys of the parts of a range at the address of `key`, each with whether `service` holds it.
+    pub fn judge_range(
+        &self,
+        service: &Service,
+        (key, kind): (FrontendKey, FrontendKind),
+        range: &PortRange,
+    ) -> Vec<Result<FrontendKey, LostClaim>> {
+        let address = key.address.to_ip(key.family);
+        let lost = |ports: &_, winner: &Service, precedence| {
+            Err(LostClaim {
+                key: key_of_range(key, ports),
+                kind,
+                winner: winner.key.clone(),
+                precedence,
+            })
+        };
+        match self.best(&marker(address)).map(|owner| &*owner.service) {
+            Some(owner) if owner.key != service.key => {
+                return vec![lost(&range.ports, owner, Precedence::ClusterIp)];
+            }
+            Some(_) => return vec![Ok(key_of_range(key, &range.ports))],
+            None => {}
+        }
+        let judge = |(ports, holder): Piece<'_>| match holder {
+            Some(holder) => lost(&ports, holder, precedence(holder, service)),
+            None => Ok(key_of_range(key, &ports)),
+        };
+        self.ranges.divide(service, address, range).into_iter().map(judge).collect()
+    }
+
+    pub fn is_reported(&self, address: IpAddr) -> bool {
+        self.reported_addresses.contains(&address)
+    }
+
+    pub fn set_node_addresses(
+        &mut self,
+        reported: BTreeSet<IpAddr>,
+        others: &[IpAddr],
+        dirty: &mut BTreeSet<ServiceKey>,
+    ) {
+        let new = reported.iter().chain(others).copied().collect();
+        for &address in self.reported_addresses.symmetric_difference(&reported) {
+            self.ranges.mark(address, dirty);
+        }
+        self.reported_addresses = reported;
         for &address in self.node_addresses.symmetric_difference(&new) {
             self.mark_address(marker(address), dirty);
         }
@@ -137,8 +203,7 @@ impl Claims {
         let guard = if kind.is_allocated() { None } else { self.guard(&key) };
         let holder = guard.or_else(|| {
             let best = &*self.best(&key)?.service;
-            let older = best.created != service.created;
-            Some((best, if older { Precedence::Older } else { Precedence::TieBreak }))
+            Some((best, precedence(best, service)))
         });
         match holder {
             Some((winner, precedence)) if winner.key != service.key => {
@@ -191,11 +256,16 @@ impl Claims {
     }
 
     fn mark_address(&self, marker: FrontendKey, dirty: &mut BTreeSet<ServiceKey>) {
+        self.ranges.mark(marker.address.to_ip(marker.family), dirty);
         let keys = self.claimants.range(marker..);
         for (_, queue) in keys.take_while(|(key, _)| key.address == marker.address) {
             mark(Some(queue), dirty);
         }
     }
+}
+
+fn precedence(winner: &Service, loser: &Service) -> Precedence {
+    if winner.created == loser.created { Precedence::TieBreak } else { Precedence::Older }
 }
 
 fn mark(queue: Option<&Vec<Claimant>>, dirty: &mut BTreeSet<ServiceKey>) {

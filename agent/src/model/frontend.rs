@@ -1,5 +1,6 @@
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
 use weir_abi::{FrontendKey, frontend_kind};
 
@@ -37,11 +38,27 @@ impl fmt::Display for FrontendKind {
     }
 }
 
+/// In the model, a range's key has its first port, and its last in `reserved`. The maps key it otherwise.
+pub(crate) fn key_of_range(key: FrontendKey, ports: &RangeInclusive<u16>) -> FrontendKey {
+    FrontendKey { port: *ports.start(), reserved: (*ports.end()).into(), ..key }
+}
+
+pub(crate) fn ports_of(key: &FrontendKey) -> RangeInclusive<u16> {
+    key.port..=u16::try_from(key.reserved).unwrap_or(0).max(key.port)
+}
+
+/// As `443` or `5000-5100`.
+pub(crate) fn describe_ports(ports: &RangeInclusive<u16>) -> String {
+    let (first, last) = (ports.start(), ports.end());
+    if first == last { first.to_string() } else { format!("{first}-{last}") }
+}
+
 /// As `10.96.0.1:443/TCP`. A NodePort has its family's unspecified address.
 pub fn describe_frontend(key: &FrontendKey) -> String {
-    let address = key.address.to_ip(key.family);
-    match Protocol::from_number(key.protocol) {
-        Some(protocol) => format!("{}/{protocol}", SocketAddr::new(address, key.port)),
-        None => address.to_string(),
+    let (address, ports) = (key.address.to_ip(key.family), describe_ports(&ports_of(key)));
+    match (Protocol::from_number(key.protocol), address) {
+        (None, _) => address.to_string(),
+        (Some(protocol), IpAddr::V4(_)) => format!("{address}:{ports}/{protocol}"),
+        (Some(protocol), IpAddr::V6(_)) => format!("[{address}]:{ports}/{protocol}"),
     }
 }

@@ -12,6 +12,14 @@ impl ObjectName {
         Self([namespace, name].join("/").into())
     }
 
+    /// The name in an entry of `weir_services`.
+    pub(crate) fn of_record(record: &weir_abi::Service) -> Self {
+        let [namespace, name] = [&record.namespace, &record.name].map(|field| {
+            String::from_utf8_lossy(field.split(|byte| *byte == 0).next().unwrap_or_default())
+        });
+        Self::new(&namespace, &name)
+    }
+
     pub fn namespace(&self) -> &str {
         self.parts().0
     }

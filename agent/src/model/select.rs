@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use weir_abi::Backend;
 
+use super::weights::Weights;
 use super::{Conditions, Endpoint, Hints, ServicePort, Slice};
 
 /// Why a backend set holds what it does.
@@ -49,6 +50,24 @@ pub(super) struct Selection<'a> {
     pub local: Basis,
 }
 
+impl<'a> Selection<'a> {
+    /// Takes the backends of weight 0 out of each set, unless it has no others.
+    pub fn drain(&mut self, weights: &Weights<'_>) {
+        let sets: [for<'b> fn(&'b mut Candidate<'a>) -> &'b mut bool; 2] =
+            [|one| &mut one.in_cluster_set, |one| &mut one.in_local_set];
+        for is_in in sets {
+            let all = self.candidates.iter_mut();
+            let mut set: Vec<_> = all.filter_map(|one| (*is_in(one)).then_some(one)).collect();
+            let weights = weights.of(set.iter().map(|one| &one.backend));
+            if weights.iter().any(|weight| *weight != 0) {
+                for (one, weight) in set.iter_mut().zip(weights) {
+                    *is_in(one) = weight != 0;
+                }
+            }
+        }
+    }
+}
+
 pub(super) fn select<'a>(
     slices: impl Iterator<Item = &'a Slice>,
     port: &ServicePort,
@@ -75,7 +94,7 @@ fn merge<'a>(
 ) -> Vec<Candidate<'a>> {
     let mut candidates = Vec::new();
     for slice in slices {
-        for target in slice.targets(&port.name, port.protocol) {
+        for target in slice.targets(port) {
             candidates.extend(slice.endpoints.iter().map(|endpoint| Candidate {
                 endpoint,
                 backend: Backend {

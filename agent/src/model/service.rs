@@ -58,6 +58,11 @@ impl Service {
         self.cluster_ips[family::index(family)]
     }
 
+    /// Of two that claim the same, the one with the lesser wins.
+    pub(super) fn seniority(&self) -> (i64, &str, &ServiceKey) {
+        (self.created.unwrap_or(i64::MAX), &self.uid, &self.key)
+    }
+
     pub fn is_external_local(&self) -> bool {
         self.external_local
             && (self.kind != ServiceType::ClusterIp || !self.external_ips.is_empty())
@@ -120,6 +125,17 @@ pub struct ServicePort {
     pub protocol: Protocol,
     pub port: u16,
     pub node_port: Option<u16>,
+}
+
+impl ServicePort {
+    /// Stands for all of a Service's ranges of one protocol.
+    pub(super) fn of_ranges(protocol: Protocol) -> Self {
+        Self { name: "weir/port-ranges".into(), protocol, port: 0, node_port: None }
+    }
+
+    pub(crate) const fn is_of_ranges(&self) -> bool {
+        self.port == 0
+    }
 }
 
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]

@@ -2,7 +2,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::{Invalid, ObjectName, Protocol, ServiceKey};
+use super::{Invalid, ObjectName, Protocol, ServiceKey, ServicePort};
 
 /// What weir keeps of an EndpointSlice that belongs to a Service.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -24,14 +24,14 @@ impl Slice {
         self.ports.sort_unstable();
     }
 
-    /// The backend ports that the slice gives a port of its Service.
-    pub(super) fn targets(&self, name: &str, protocol: Protocol) -> impl Iterator<Item = u16> {
-        let first =
-            self.ports.partition_point(|port| (&*port.name, port.protocol) < (name, protocol));
-        self.ports[first..]
-            .iter()
-            .take_while(move |port| &*port.name == name && port.protocol == protocol)
-            .map(|port| port.port)
+    /// The backend ports that the slice gives a port of its Service. A range keeps the client's, which
+    /// is written as zero.
+    pub(super) fn targets(&self, of: &ServicePort) -> impl Iterator<Item = u16> {
+        let wanted = (&*of.name, of.protocol);
+        let first = self.ports.partition_point(|port| (&*port.name, port.protocol) < wanted);
+        let listed = self.ports[first..].iter();
+        let listed = listed.take_while(move |port| (&*port.name, port.protocol) == wanted);
+        listed.map(|port| port.port).chain(of.is_of_ranges().then_some(0))
     }
 }
 

@@ -12,7 +12,7 @@ use super::claims::Claims;
 use super::select::Place;
 use super::{
     Annotations, Event, Mode, Node, NodeIps, ObjectName, Policy, Resource, Service, ServiceKey,
-    ServiceView, Slice, Update, WantedService,
+    ServiceView, Slice, SliceDetails, Update, WantedService,
 };
 
 /// An object, with the number of the list during or after which it was last seen.
@@ -34,6 +34,8 @@ pub struct Model {
     /// By the Service that they name, which need not exist; sorted by name.
     slices: HashMap<ServiceKey, Vec<Slice>>,
     slice_owners: HashMap<ObjectName, Seen<ServiceKey>>,
+    /// Of the slices that have any.
+    slice_details: HashMap<ObjectName, SliceDetails>,
     node: Option<Seen<Box<Node>>>,
     service_cidrs: BTreeMap<ObjectName, Seen<Vec<IpNet>>>,
     node_port_addresses: Vec<IpAddr>,
@@ -50,6 +52,7 @@ impl Model {
             services: HashMap::new(),
             slices: HashMap::new(),
             slice_owners: HashMap::new(),
+            slice_details: HashMap::new(),
             node: None,
             service_cidrs: BTreeMap::new(),
             node_port_addresses: Vec::new(),
@@ -70,12 +73,12 @@ impl Model {
         self.dirty.extend(self.services.keys().cloned());
     }
 
-    pub(crate) fn update(&mut self, Update { event, annotations }: Update) -> bool {
+    pub(crate) fn update(&mut self, Update { event, annotations, details }: Update) -> bool {
         let listing = &mut self.listings[event.resource() as usize];
         let list = listing.current;
         match event {
             Event::Service(service) => self.put_service(*service, annotations, list),
-            Event::Slice(slice) => self.put_slice(slice, list),
+            Event::Slice(slice) => self.put_slice(slice, details, list),
             Event::Node(object) => {
                 object.name == self.policy.node_name && self.set_node(Some(Seen { object, list }))
             }
@@ -154,7 +157,8 @@ impl Model {
         let (service, annotations) = &self.services.get(key)?.object;
         Some(ServiceView {
             service,
-            annotations: *annotations,
+            annotations,
+            slice_details: &self.slice_details,
             defaults: self.defaults,
             slices: self.slices.get(key).map_or(&[], Vec::as_slice),
             policy: &self.policy,
@@ -179,22 +183,40 @@ impl Model {
 
     fn put_service(&mut self, service: Service, annotations: Annotations, list: u32) -> bool {
         if let Some(known) = self.services.get_mut(&service.key)
-            && (&*known.object.0, known.object.1) == (&service, annotations)
+            && (&*known.object.0, &known.object.1) == (&service, &annotations)
         {
             known.list = list;
             return false;
         }
         let new = Arc::new(service);
-        let old = self
-            .services
-            .insert(new.key.clone(), Seen { object: (Arc::clone(&new), annotations), list });
-        let old = old.as_ref().map(|old| &*old.object.0);
-        self.claims.replace(old, Some(&new), &self.policy, &mut self.dirty);
+        let old = self.services.remove(&new.key).map(|old| old.object);
+        self.claim(old.as_ref(), Some((&new, &annotations)));
         self.dirty.insert(new.key.clone());
+        self.services.insert(new.key.clone(), Seen { object: (new, annotations), list });
         true
     }
 
-    fn put_slice(&mut self, mut slice: Slice, list: u32) -> bool {
+    fn claim(
+        &mut self,
+        old: Option<&(Arc<Service>, Annotations)>,
+        new: Option<(&Arc<Service>, &Annotations)>,
+    ) {
+        let Self { claims, policy, dirty, .. } = self;
+        claims.replace(old.map(|old| &*old.0), new.map(|new| new.0), policy, dirty);
+        if let Some((service, annotations)) = old {
+            claims.set_ranges(service, &annotations.port_ranges, false, policy, dirty);
+        }
+        if let Some((service, annotations)) = new {
+            claims.set_ranges(service, &annotations.port_ranges, true, policy, dirty);
+        }
+    }
+
+    fn put_slice(&mut self, mut slice: Slice, details: SliceDetails, list: u32) -> bool {
+        let known_details = self.slice_details.remove(&slice.key).unwrap_or_default();
+        let has_same_details = known_details == details;
+        if details != SliceDetails::default() {
+            self.slice_details.insert(slice.key.clone(), details);
+        }
         slice.sort_ports();
         let owner = Seen { object: slice.service.clone(), list };
         if let Some(previous) = self.slice_owners.insert(slice.key.clone(), owner)
@@ -205,7 +227,7 @@ impl Model {
         let service = slice.service.clone();
         let slices = self.slices.entry(service.clone()).or_insert_with(|| Vec::with_capacity(1));
         match slices.binary_search_by(|known| known.key.cmp(&slice.key)) {
-            Ok(index) if slices[index] == slice => return false,
+            Ok(index) if slices[index] == slice && has_same_details => return false,
             Ok(index) => slices[index] = slice,
             Err(index) => slices.insert(index, slice),
         }
@@ -233,12 +255,13 @@ impl Model {
         match resource {
             Resource::Services => {
                 let Some(old) = self.services.remove(name) else { return false };
-                self.claims.replace(Some(&old.object.0), None, &self.policy, &mut self.dirty);
+                self.claim(Some(&old.object), None);
                 self.dirty.insert(name.clone());
                 true
             }
             Resource::Slices => {
                 let Some(owner) = self.slice_owners.remove(name) else { return false };
+                self.slice_details.remove(name);
                 self.detach_slice(name, owner.object);
                 true
             }
@@ -290,7 +313,7 @@ impl Model {
 
     fn refresh_node_addresses(&mut self) {
         let reported = self.node().into_iter().flat_map(|node| &node.addresses);
-        let addresses = reported.chain(&self.node_port_addresses).copied().collect();
-        self.claims.set_node_addresses(addresses, &mut self.dirty);
+        let reported = reported.copied().collect();
+        self.claims.set_node_addresses(reported, &self.node_port_addresses, &mut self.dirty);
     }
 }

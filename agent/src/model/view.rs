@@ -1,5 +1,6 @@
 //! Derives what is wanted for one Service.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use bytemuck::Zeroable;
@@ -11,9 +12,11 @@ use super::claims::{self, Claims};
 use super::digest::digest;
 use super::select::{Place, Selection, select};
 use super::tunnel::{RemoteNode, node_id, remote_nodes};
+use super::weights::Weights;
 use super::{
-    Annotations, Basis, Candidate, FrontendKind, LostClaim, Mode, NodeIps, Policy, Problem,
-    Protocol, Service, ServicePort, ServiceType, Slice, WantedFrontend, WantedPort, WantedService,
+    Annotations, Basis, Candidate, Endpoint, FrontendKind, Invalid, LostClaim, Mode, NodeIps,
+    ObjectName, Policy, Problem, Protocol, Service, ServicePort, ServiceType, Slice, SliceDetails,
+    WantedFrontend, WantedPort, WantedService,
 };
 
 /// One Service in its cluster. Each method costs only what it returns, so a large Service can be
@@ -22,7 +25,8 @@ use super::{
 pub struct ServiceView<'a> {
     pub service: &'a Service,
     pub slices: &'a [Slice],
-    pub(crate) annotations: Annotations,
+    pub(crate) annotations: &'a Annotations,
+    pub(super) slice_details: &'a HashMap<ObjectName, SliceDetails>,
     pub(super) defaults: Balancing,
     pub(super) policy: &'a Policy,
     pub(super) claims: &'a Claims,
@@ -74,21 +78,27 @@ impl<'a> ServiceView<'a> {
         keys.map(claims::marker).filter(|key| self.holds(*key, FrontendKind::ClusterIp)).collect()
     }
 
-    /// The number of ports times the number of families.
+    /// The number of ports times the number of families. The ranges of one protocol count as a port.
     pub fn port_count(&self) -> usize {
-        self.service.ports.len() * self.cluster_ips().count()
+        (self.service.ports.len() + self.range_ports().count()) * self.cluster_ips().count()
     }
 
     /// Roughly the work of evaluating all ports: an upper bound on their endpoints.
     pub fn size(&self) -> usize {
         let endpoints: usize = self.slices.iter().map(|slice| slice.endpoints.len()).sum();
-        self.service.ports.len() * endpoints.max(1)
+        (self.service.ports.len() + self.range_ports().count()) * endpoints.max(1)
     }
 
     /// The port at `index`, which counts to [`Self::port_count`].
     pub fn port(&self, index: usize) -> Option<WantedPort> {
         let ports = &self.service.ports;
-        let cluster_ip = self.cluster_ips().nth(index.checked_div(ports.len())?)?;
+        // The ranges come last, so that a change of theirs moves no other port's index.
+        if let Some(index) = index.checked_sub(ports.len() * self.cluster_ips().count()) {
+            let mut all =
+                self.cluster_ips().flat_map(|ip| self.range_ports().map(move |it| (it, ip)));
+            return all.nth(index).map(|(port, cluster_ip)| self.evaluate(&port, cluster_ip));
+        }
+        let cluster_ip = self.cluster_ips().nth(index / ports.len())?;
         Some(self.evaluate(&ports[index % ports.len()], cluster_ip))
     }
 
@@ -123,6 +133,32 @@ impl<'a> ServiceView<'a> {
         spare.map(|one| one.backend).collect()
     }
 
+    /// The weight of each backend of one of the port's sets; `None` if they are all alike.
+    pub(crate) fn weights(&self, port: &WantedPort, set: &[Backend]) -> Option<Vec<u32>> {
+        let weights = self.weigher(&port.port, port.family)?.of(set.iter());
+        weights.iter().any(|weight| *weight != weights[0]).then_some(weights)
+    }
+
+    /// The endpoints that would be in the port's Cluster set, but for their weight.
+    pub(crate) fn drained(&self, port: &WantedPort) -> Vec<IpAddr> {
+        let unweighed =
+            select(self.slices_of(port.family), &port.port, self.place, false).candidates;
+        let pairs = unweighed.into_iter().zip(self.candidates(&port.port, port.family));
+        let left_out =
+            pairs.filter(|(before, after)| before.in_cluster_set && !after.in_cluster_set);
+        left_out.map(|(one, _)| one.endpoint.address).collect()
+    }
+
+    pub(crate) fn is_here(&self, endpoint: &Endpoint) -> bool {
+        endpoint.node.as_deref() == Some(self.place.node)
+    }
+
+    /// Whether an endpoint with this address is ready, or still serves.
+    pub(crate) fn has_serving(&self, address: IpAddr) -> bool {
+        let mut endpoints = self.slices.iter().flat_map(|slice| &slice.endpoints);
+        endpoints.any(|it| it.address == address && (it.conditions.ready || it.conditions.serving))
+    }
+
     /// Empty unless it tunnels.
     pub(crate) fn remote_nodes(&self) -> Vec<RemoteNode> {
         let tunnels = self.is_served() && self.balancing().tunnels();
@@ -136,6 +172,13 @@ impl<'a> ServiceView<'a> {
             let invalid = slice.invalid.iter().cloned();
             problems.extend(invalid.map(|one| Problem::InvalidInSlice(slice.key.clone(), one)));
         }
+        let addresses = self.service.external_ips.iter().copied();
+        let addresses = addresses
+            .chain([family::IPV4, family::IPV6].into_iter().flat_map(|it| self.service.vips(it)));
+        for address in addresses.filter(|it| self.has_ranges() && self.claims.is_reported(*it)) {
+            let fault = "is a node's own address, where no range applies";
+            problems.push(Problem::Invalid(Invalid::new("for weir/port-ranges,", address, fault)));
+        }
         problems.extend(self.lost_claims().into_iter().map(Problem::LostClaim));
         problems
     }
@@ -143,13 +186,51 @@ impl<'a> ServiceView<'a> {
     pub fn lost_claims(&self) -> Vec<LostClaim> {
         let mut lost = Vec::from_iter(self.lost_health_check());
         for cluster_ip in self.cluster_ips() {
-            for port in &self.service.ports {
-                let requests = claims::requests(self.service, port, cluster_ip, self.policy.mode);
-                let verdicts = requests.into_iter().map(|(key, kind)| self.judge(key, kind));
-                lost.extend(verdicts.filter_map(Result::err));
+            for port in self.service.ports.iter().cloned().chain(self.range_ports()) {
+                lost.extend(self.verdicts(&port, cluster_ip).into_iter().filter_map(Result::err));
             }
         }
         lost
+    }
+
+    fn has_ranges(&self) -> bool {
+        !self.annotations.port_ranges.is_empty()
+    }
+
+    fn range_ports(&self) -> impl Iterator<Item = ServicePort> + use<'a> {
+        let by_protocol = self.annotations.port_ranges.chunk_by(|a, b| a.protocol == b.protocol);
+        by_protocol.map(|ranges| ServicePort::of_ranges(ranges[0].protocol))
+    }
+
+    /// Each frontend that the port asks for, if the Service holds it.
+    fn verdicts(
+        &self,
+        port: &ServicePort,
+        cluster_ip: IpAddr,
+    ) -> Vec<Result<(FrontendKey, FrontendKind), LostClaim>> {
+        let requests =
+            claims::requests(self.service, port, cluster_ip, self.policy.mode).into_iter();
+        if !port.is_of_ranges() {
+            return requests
+                .map(|(key, kind)| self.judge(key, kind).map(|()| (key, kind)))
+                .collect();
+        }
+        let mut verdicts = Vec::new();
+        for (key, kind) in requests.filter(|(key, _)| !self.claims.is_reported(key.address.into()))
+        {
+            let ranges = self.annotations.port_ranges.iter();
+            for range in ranges.filter(|range| range.protocol == port.protocol) {
+                let pieces = self.claims.judge_range(self.service, (key, kind), range);
+                verdicts.extend(pieces.into_iter().map(|piece| piece.map(|key| (key, kind))));
+            }
+        }
+        verdicts
+    }
+
+    fn weigher(&self, port: &ServicePort, family: u8) -> Option<Weights<'a>> {
+        let slices =
+            self.slices_of(family).map(|slice| (slice, self.slice_details.get(&slice.key)));
+        Weights::new(&self.annotations.weights, slices, port)
     }
 
     fn cluster_ips(&self) -> impl Iterator<Item = IpAddr> {
@@ -170,7 +251,7 @@ impl<'a> ServiceView<'a> {
         keys.find_map(|key| self.judge(key, FrontendKind::NodePort).err())
     }
 
-    fn slices_of(&self, family: u8) -> impl Iterator<Item = &'a Slice> + use<'a> {
+    fn slices_of(&self, family: u8) -> impl Iterator<Item = &'a Slice> + Clone + use<'a> {
         self.slices.iter().filter(move |slice| slice.family == family)
     }
 
@@ -178,7 +259,7 @@ impl<'a> ServiceView<'a> {
         let slices = self.slices_of(family).filter(|slice| !slice.ports.is_empty());
         let mut addresses: Vec<_> = slices
             .flat_map(|slice| &slice.endpoints)
-            .filter(|one| one.conditions.ready && one.node.as_deref() == Some(self.place.node))
+            .filter(|one| one.conditions.ready && self.is_here(one))
             .map(|one| one.address)
             .collect();
         addresses.sort_unstable();
@@ -189,6 +270,9 @@ impl<'a> ServiceView<'a> {
     fn select(&self, port: &ServicePort, family: u8) -> Selection<'a> {
         let with_local_set = self.service.internal_local || self.service.is_external_local();
         let mut selection = select(self.slices_of(family), port, self.place, with_local_set);
+        if let Some(weights) = self.weigher(port, family) {
+            selection.drain(&weights);
+        }
         // Affinity keeps a copy of the backend, which may outlast a change to the tunnel.
         if self.balancing().tunnels() || self.service.affinity.is_some() {
             for one in &mut selection.candidates {
@@ -200,7 +284,13 @@ impl<'a> ServiceView<'a> {
 
     fn evaluate(&self, port: &ServicePort, cluster_ip: IpAddr) -> WantedPort {
         let family = family::of(cluster_ip);
-        let kind = [port.protocol.number(), family];
+        // All ranges share their affinity, and so their members.
+        let (number, protocol) = if port.is_of_ranges() {
+            (0, Protocol::Udp)
+        } else {
+            (port.protocol.number(), port.protocol)
+        };
+        let kind = [number, family];
         let id = digest(&[&self.id().to_be_bytes(), port.name.as_bytes(), &kind]);
         let Selection { candidates, cluster, local } = self.select(port, family);
         let set = |chosen: fn(&&Candidate<'_>) -> bool| {
@@ -215,7 +305,7 @@ impl<'a> ServiceView<'a> {
             cluster_basis: cluster,
             local: set(|one| one.in_local_set),
             local_basis: local,
-            members: self.members(id, port.protocol, &candidates),
+            members: self.members(id, protocol, &candidates),
             has_endpoints,
             affinity: self.service.affinity,
             frontends: self.frontends(port, cluster_ip, has_endpoints),
@@ -264,9 +354,9 @@ impl<'a> ServiceView<'a> {
     ) -> Vec<WantedFrontend> {
         // With no endpoint, iptables mode refuses even the clients that it would drop otherwise.
         let guarded = has_endpoints || self.policy.mode == Mode::Nftables;
-        claims::requests(self.service, port, cluster_ip, self.policy.mode)
+        self.verdicts(port, cluster_ip)
             .into_iter()
-            .filter(|(key, kind)| self.holds(*key, *kind))
+            .flatten()
             .map(|(key, kind)| WantedFrontend {
                 key,
                 kind,

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use ipnet::IpNet;
-use weir_abi::Config;
+use weir_abi::{Config, tick};
 
 use super::offload;
 use crate::config::Additions;
@@ -28,6 +28,15 @@ impl NodeSettings {
     pub(crate) fn with(mut self, additions: &Additions) -> Self {
         offload::record(&mut self.config, additions.offload);
         self.config.set_default_balancing(additions.balancing());
+        let (timeouts, ipvs) = (&mut self.config.timeouts, &additions.ipvs);
+        for (timeout, given) in [
+            (&mut timeouts.established, ipvs.tcp),
+            (&mut timeouts.half_closed, ipvs.tcp_fin),
+            (&mut timeouts.udp, ipvs.udp),
+            (&mut timeouts.udp_stream, ipvs.udp),
+        ] {
+            *timeout = given.map_or(*timeout, tick::from_duration);
+        }
         self
     }
 }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use weir_abi::{Address, Frontend, FrontendKey, Member, PortUse, Service, protocol};
+use weir_abi::{Frontend, FrontendKey, Member, PortUse, Service, port_range, protocol};
 
 use super::distinct::distinct;
 use super::installed::Installed;
@@ -309,17 +309,17 @@ fn flag_ports<M: ServiceMaps>(
     frontends: &[Frontend],
 ) -> Result<(), Fault> {
     for frontend in frontends.iter().filter(|frontend| frontend.key.port != 0) {
-        let port = u32::from(frontend.key.port);
-        let flags = installed.ports.fetch(&installed.maps, port)?.unwrap_or_default();
-        let mut flags = if frontend.key.address == Address::ANY {
-            PortUse { node_port: 1, ..flags }
-        } else {
-            PortUse { frontend: 1, ..flags }
+        let mut flag = |index: u32, change: &dyn Fn(&mut PortUse)| {
+            let mut flags = installed.ports.fetch(&installed.maps, index)?.unwrap_or_default();
+            change(&mut flags);
+            installed.ports.put(&mut installed.maps, [(index, flags)])
         };
-        if frontend.balancing().tunnels() {
-            flags.set_tunnelled();
+        if frontend.key.is_range() {
+            flag(port_range::index(&frontend.key.address), &|flags| flags.add_range(frontend))?;
+            flag(port_range::ANY_RANGE, &PortUse::announce_ranges)?;
+        } else {
+            flag(frontend.key.port.into(), &|flags| flags.add_port(frontend))?;
         }
-        installed.ports.put(&mut installed.maps, [(port, flags)])?;
     }
     Ok(())
 }

@@ -18,6 +18,7 @@ mod retries;
 mod room;
 mod seeds;
 mod sets;
+mod shares;
 mod slots;
 mod target;
 mod task;

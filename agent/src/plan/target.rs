@@ -10,8 +10,9 @@ use weir_abi::{
 
 use super::checksum::checksum;
 use super::distinct::distinct;
-use super::seeds::{USUAL_WEIGHT, runs};
-use crate::model::{FrontendKind, ServiceView, WantedPort};
+use super::seeds::{self, USUAL_WEIGHT};
+use super::shares;
+use crate::model::{FrontendKind, ServiceView, WantedPort, ports_of};
 
 /// Its ID is a hash of its content, so equal sets are shared and no ID ever names another.
 #[derive(Clone, Debug)]
@@ -19,7 +20,7 @@ pub struct BackendSet {
     pub id: u64,
     /// Past the frontends' count come the spare ones, which get no new flow.
     pub backends: Vec<Backend>,
-    /// Empty unless it is chosen from by a hash.
+    /// Its shares, if it has weights; then its seeds, if it is hashed.
     pub(super) runs: Vec<Seeds>,
     pub(super) checksum: u64,
 }
@@ -67,6 +68,15 @@ impl Target {
     }
 }
 
+/// What a frontend knows of a set.
+#[derive(Clone, Copy, Default)]
+struct SetInUse {
+    id: u64,
+    /// How many of it get new flows.
+    count: u32,
+    is_weighted: bool,
+}
+
 /// A target that is still being put together.
 pub(super) struct Draft {
     target: Target,
@@ -109,21 +119,23 @@ impl Draft {
             return;
         }
         let (balancing, spare) = (view.balancing(), view.spare_backends(&port));
-        let (cluster_set, cluster_count) = self.add_set(port.cluster, &spare, balancing);
+        let mut add_set =
+            |set, spare| self.add_set(set, view.weights(&port, set), spare, balancing);
+        let cluster = add_set(&port.cluster, &spare);
         let any_local = port.frontends.iter().any(|frontend| frontend.local_policy);
-        let local = if any_local { self.add_set(port.local, &[], balancing) } else { (0, 0) };
+        let local = if any_local { add_set(&port.local, &[]) } else { SetInUse::default() };
         for frontend in port.frontends {
-            let (local_set, local_count) = if frontend.local_policy { local } else { (0, 0) };
+            let local = if frontend.local_policy { local } else { SetInUse::default() };
             let source_ranges = self.add_list(&frontend.source_ranges);
             let mut entry = Frontend {
                 key: frontend.key,
                 service: self.target.id,
                 service_port: port.id,
-                cluster_set,
-                local_set,
+                cluster_set: cluster.id,
+                local_set: local.id,
                 source_ranges,
-                cluster_count,
-                local_count,
+                cluster_count: cluster.count,
+                local_count: local.count,
                 affinity_timeout: port.affinity.map_or(0, tick::from_duration),
                 kind: frontend.kind.number(),
                 local_policy: frontend.local_policy.into(),
@@ -138,6 +150,10 @@ impl Draft {
                 Balancing { external_traffic, ..balancing },
                 view.annotations.present(),
             );
+            entry.set_weighted(cluster.is_weighted, local.is_weighted);
+            if frontend.key.is_range() {
+                entry.set_ports(&ports_of(&frontend.key));
+            }
             self.target.frontends.push(entry);
         }
         if !port.members.is_empty() {
@@ -145,27 +161,42 @@ impl Draft {
         }
     }
 
-    /// Returns its ID, and how many of it get new flows.
     fn add_set(
         &mut self,
-        mut backends: Vec<Backend>,
+        active: &[Backend],
+        weights: Option<Vec<u32>>,
         spare: &[Backend],
         balancing: Balancing,
-    ) -> (u64, u32) {
-        if backends.is_empty() && spare.is_empty() {
-            return (0, 0);
+    ) -> SetInUse {
+        if active.is_empty() && spare.is_empty() {
+            return SetInUse::default();
         }
-        let count = u32::try_from(backends.len()).unwrap_or(u32::MAX);
-        let runs = if balancing.hashes() {
-            runs(&[(&backends, USUAL_WEIGHT), (spare, 0)])
-        } else {
-            Vec::new()
-        };
+        let (count, is_weighted) =
+            (u32::try_from(active.len()).unwrap_or(u32::MAX), weights.is_some());
+        let (mut backends, mut runs) = (active.to_vec(), Vec::new());
+        let mut groups = vec![(active, USUAL_WEIGHT)];
+        if let Some(mut weights) = weights {
+            let mut weighed: Vec<_> = weights.into_iter().zip(backends).collect();
+            weighed.sort_by_key(|(weight, _)| *weight);
+            (weights, backends) = weighed.into_iter().unzip();
+            // A ClusterIP draws at random where the Service's other frontends hash for the tunnel.
+            if !(Balancing { external_traffic: ExternalTraffic::Snat, ..balancing }).hashes() {
+                runs = shares::runs(&weights);
+            }
+            let mut rest = &backends[..];
+            let group =
+                |alike: &[u32]| (rest.split_off(..alike.len()).unwrap_or_default(), alike[0]);
+            groups = weights.chunk_by(u32::eq).map(group).collect();
+        }
+        if balancing.hashes() || balancing.tunnels() {
+            groups.push((spare, 0));
+            runs.extend(seeds::runs(&groups));
+        }
         backends.extend(spare);
         let id = content_id(&[bytemuck::cast_slice(&backends), bytemuck::cast_slice(&runs)]);
         let checksum = checksum(&backends).wrapping_add(checksum(&runs));
         self.target.sets.push(BackendSet { id, backends, runs, checksum });
-        (id, count)
+        SetInUse { id, count, is_weighted }
     }
 
     fn add_list(&mut self, ranges: &[IpNet]) -> u64 {

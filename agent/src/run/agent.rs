@@ -19,6 +19,7 @@ use super::telemetry::Telemetry;
 use crate::config::{Additions, Settings};
 use crate::conntrack::{GarbageCollector, Permits};
 use crate::dataplane::{self, Dataplane, KernelServiceMaps};
+use crate::failover::Failover;
 use crate::http::Servers;
 use crate::metrics::Metrics;
 use crate::migrate::{self, StaleFlows};
@@ -48,6 +49,9 @@ pub(super) struct Agent {
     /// The Services whose changes the planner has yet to hear of, for the tunnel's sake.
     held: BTreeSet<ServiceKey>,
     tunnel: Tunnel,
+    /// Whether a Service has begun to tunnel since conntrack's connections were last imported.
+    needs_import: bool,
+    failover: Failover,
     import: Option<JoinHandle<()>>,
     node: Node,
     dataplane: Arc<Dataplane>,
@@ -97,6 +101,8 @@ impl Agent {
             planner,
             held: BTreeSet::new(),
             tunnel,
+            needs_import: false,
+            failover: Failover::adopt(dataplane.clone())?,
             import: None,
             node,
             dataplane,
@@ -121,6 +127,7 @@ impl Agent {
                 outcome = self.node.follow_host() => outcome?,
                 () = self.cluster.follow() => {}
                 () = self.tunnel.advance() => {}
+                () = self.failover.wait(), if self.phase == Phase::Following => self.look_at_backends(),
                 () = wait_until(due, now) => {}
             }
         }
@@ -149,7 +156,7 @@ impl Agent {
             self.http.queued();
             let mut changed = model.take_dirty();
             for key in &changed {
-                self.tunnel.follow(model, key, now);
+                self.needs_import |= self.tunnel.follow(model, key, now);
             }
             self.held.append(&mut changed);
         }
@@ -244,7 +251,11 @@ impl Agent {
     fn spare_the_stacks_connections(&mut self) {
         let is_written = self.held.is_empty() && self.planner.oldest_waiting().is_none();
         let is_free = self.import.as_ref().is_none_or(JoinHandle::is_finished);
-        if self.phase == Phase::Following && is_written && is_free && self.tunnel.take_growth() {
+        if self.phase == Phase::Following
+            && is_written
+            && is_free
+            && mem::take(&mut self.needs_import)
+        {
             let dataplane = self.dataplane.clone();
             self.import = Some(spawn_blocking(move || {
                 if let Err(error) = migrate::import_connections(&dataplane) {
@@ -252,6 +263,22 @@ impl Agent {
                 }
             }));
         }
+    }
+
+    fn look_at_backends(&mut self) {
+        let (planner, model) = (&self.planner, &self.cluster.model);
+        let service = |id| model.service(&ServiceKey::of_record(planner.record(id)?));
+        let changes = self.failover.look(service).unwrap_or_else(|error| {
+            warn!("cannot follow the backends' health: {error}");
+            Vec::new()
+        });
+        for change in &changes {
+            self.telemetry.count_turn(change);
+            if let Some(view) = service(change.subject.service) {
+                self.notices.backend_turned(view.service, change);
+            }
+        }
+        self.telemetry.metrics.set_ejected_backends(self.failover.ejected());
     }
 
     fn tick(&mut self) {

@@ -7,9 +7,12 @@ use tracing::{info, warn};
 use weir_abi::Reason;
 
 use crate::dataplane::{Maps, flag_for};
+use crate::failover::{Change, Turn};
 use crate::http::BindFailure;
 use crate::k8s::{Recorder, Severity};
-use crate::model::{Model, Problem, ServiceKey, ServiceView};
+use crate::model::{
+    Model, Problem, Service, ServiceKey, ServiceView, describe_backend, likely_cause, symptom,
+};
 use crate::plan::{Obstacle, Report};
 
 /// How long a shortage that goes on is not mentioned again.
@@ -126,6 +129,27 @@ impl Notices {
         let message = format!("node {node} cannot open health-check port {port}: {error}");
         let key = ServiceKey::new(namespace, name);
         self.on_service(model, &key, "FailedToStartServiceHealthcheck", &message);
+    }
+
+    /// The text names no node, so the API server keeps one Event an hour, however many nodes agree.
+    pub fn backend_turned(&self, service: &Service, Change { turn, subject, record }: &Change) {
+        let (backend, failure) = (describe_backend(subject, record), record.failure());
+        let (severity, reason, message) = match turn {
+            Turn::Ejected => {
+                let (symptom, cause) = (symptom(failure), likely_cause(failure));
+                let message = format!("{backend} {symptom}, so new flows avoid it. {cause}");
+                warn!(service = %service.key, "{message}");
+                (Severity::Warning, "BackendEjected", message)
+            }
+            Turn::Returned => {
+                let message = format!("{backend} gets new flows again.");
+                info!(service = %service.key, "{message}");
+                (Severity::Normal, "BackendReturned", message)
+            }
+        };
+        if let Some(recorder) = &self.recorder {
+            recorder.on_service_as(severity, service, reason, &message);
+        }
     }
 
     pub fn tunnel_unusable(&mut self, message: &str) {

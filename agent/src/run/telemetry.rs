@@ -7,8 +7,10 @@ use weir_abi::{family, names};
 
 use crate::conntrack::GcStats;
 use crate::dataplane::{Dataplane, KernelServiceMaps};
+use crate::failover::{Change, Turn};
 use crate::host::Role;
 use crate::metrics::{Metrics, Reading, ServiceTraffic};
+use crate::model::ServiceKey;
 use crate::node::Status;
 use crate::plan::{Planner, Report, ServiceMaps, table};
 
@@ -39,6 +41,13 @@ impl Telemetry {
         report.failed_writes.iter().for_each(|map| self.metrics.write_failed(map));
         for (_, entries) in &report.repairs {
             self.metrics.repaired("map", *entries as u64);
+        }
+    }
+
+    pub fn count_turn(&self, change: &Change) {
+        match change.turn {
+            Turn::Ejected => self.metrics.backend_ejected(change.record.failure()),
+            Turn::Returned => self.metrics.backend_returned(),
         }
     }
 
@@ -97,15 +106,12 @@ impl Telemetry {
 }
 
 fn read_kernel(dataplane: &Dataplane, slots: &[(u16, u64)]) -> anyhow::Result<Reading> {
-    let text = |field: &[u8]| {
-        String::from_utf8_lossy(field.split(|byte| *byte == 0).next().unwrap_or_default())
-            .into_owned()
-    };
     let (maps, tables) = (dataplane.maps(), dataplane.service_maps());
     let mut services = Vec::with_capacity(slots.len());
     for (slot, id) in slots {
         if let Some(record) = tables.get::<table::Services>(id)? {
-            let (namespace, name) = (text(&record.namespace), text(&record.name));
+            let key = ServiceKey::of_record(&record);
+            let (namespace, name) = (key.namespace().into(), key.name().into());
             services.push(ServiceTraffic { namespace, name, traffic: maps.traffic_of(*slot)? });
         }
     }

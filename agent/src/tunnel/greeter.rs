@@ -10,9 +10,6 @@ use weir_abi::tunnel::{Envelope, Header, PORT, Peer, Settings, kind};
 
 use super::peers::Hello;
 
-/// The kernel writes this part of a [`Header`].
-const UDP_HEADER: usize = 8;
-
 pub(super) struct Greeter {
     socket: UdpSocket,
     has_ipv6: bool,
@@ -44,7 +41,7 @@ impl Greeter {
         } else {
             to
         };
-        let bytes = &bytemuck::bytes_of(&envelope.header)[UDP_HEADER..];
+        let bytes = envelope.header.payload();
         let _ =
             socket2::SockRef::from(&self.socket).send_to(bytes, &SocketAddr::new(to, PORT).into());
     }
@@ -52,8 +49,7 @@ impl Greeter {
     /// Waits for a datagram. If it is an answer, says whose, and to which hello. Safe to cancel.
     pub async fn receive(&self, settings: &Settings) -> Option<(Peer, u32)> {
         let mut envelope = Envelope::default();
-        let bytes = &mut bytemuck::bytes_of_mut(&mut envelope.header)[UDP_HEADER..];
-        self.socket.recv(bytes).await.ok()?;
+        self.socket.recv(envelope.header.payload()).await.ok()?;
         let header = &envelope.header;
         let peer = Peer { node: u32::from_be(header.node), family: header.family().into() };
         (header.kind == kind::WELCOME && settings.accepts(&envelope))

@@ -29,7 +29,6 @@ pub struct Tunnel {
     settings_map: Map<u32, Settings>,
     nodes_map: Map<Peer, u32>,
     services: HashSet<ServiceKey>,
-    has_grown: bool,
     peers: Peers,
     /// `None` while no Service tunnels.
     greeter: Option<std::io::Result<Greeter>>,
@@ -55,7 +54,6 @@ impl Tunnel {
             settings_map,
             nodes_map,
             services: HashSet::new(),
-            has_grown: false,
             peers: Peers::inherit(answering),
             greeter: None,
             has_ipv6: policy.families[1],
@@ -92,22 +90,17 @@ impl Tunnel {
         Ok(())
     }
 
-    /// Notes that a Service has come, changed or gone.
-    pub fn follow(&mut self, model: &Model, key: &ServiceKey, now: Instant) {
+    /// Notes that a Service has come, changed or gone. Returns whether it has begun to tunnel.
+    pub fn follow(&mut self, model: &Model, key: &ServiceKey, now: Instant) -> bool {
         let view = model.service(key).filter(|view| view.is_served() && view.balancing().tunnels());
-        if view.is_some() {
-            self.has_grown |= self.services.insert(key.clone());
-        } else if !self.services.remove(key) {
-            return;
+        if view.is_none() && !self.services.remove(key) {
+            return false;
         }
+        let has_begun = view.is_some() && self.services.insert(key.clone());
         self.peers.set(key, view.map(|view| view.remote_nodes()).unwrap_or_default(), now);
         self.bind();
         self.publish();
-    }
-
-    /// Whether a Service has begun to tunnel since the last call.
-    pub fn take_growth(&mut self) -> bool {
-        std::mem::take(&mut self.has_grown)
+        has_begun
     }
 
     /// Says that every Service has been named to [`Self::follow`].

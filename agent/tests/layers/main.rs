@@ -29,10 +29,11 @@ const AGENT: &Layers = &[
     ("conntrack", "dataplane netlink"),
     ("node", "config dataplane host node_config"),
     ("tunnel", "dataplane model text"),
+    ("failover", "dataplane model"),
     ("migrate", "config conntrack dataplane host http netlink"),
     (
         "run",
-        "config conntrack dataplane host http k8s metrics migrate model node node_config plan tunnel",
+        "config conntrack dataplane failover host http k8s metrics migrate model node node_config plan tunnel",
     ),
     ("cli", "config dataplane http inspect k8s logging migrate model node_config run units"),
 ];
@@ -47,8 +48,8 @@ const PROGRAMS: &Layers = &[
     ("report", "maps sys"),
     ("context", "maps packet sys"),
     ("parse", "context maps packet report sys"),
-    ("conntrack", "context maps packet report sys"),
-    ("lb", "context maps packet report sys"),
+    ("conntrack", "clock context maps packet report sys"),
+    ("lb", "clock context maps packet report sys"),
     ("nat", "context packet sys"),
     ("forward", "allowance clock context maps packet report sys"),
     ("tunnel", "context maps packet"),

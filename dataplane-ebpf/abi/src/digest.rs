@@ -20,6 +20,19 @@ const fn of_endpoint(address: Address, port: u16) -> u64 {
     mix(mix(network, ODD) ^ port as u64, host)
 }
 
+#[doc(hidden)]
+#[inline]
+pub const fn of_address(address: &Address) -> u64 {
+    of_endpoint(*address, 0).wrapping_mul(ODD)
+}
+
+/// One digest of two, of which the first is well mixed.
+#[doc(hidden)]
+#[inline]
+pub const fn combine(digest: u64, other: u64) -> u64 {
+    mix(digest, other).wrapping_mul(ODD)
+}
+
 impl FlowKey {
     #[inline]
     pub const fn digest(&self) -> u64 {
@@ -28,15 +41,6 @@ impl FlowKey {
         let connection = mix(source.wrapping_add(destination), self.protocol as u64);
         let direction = (source > destination) as u64;
         connection.wrapping_mul(ODD) & !SIDE_AND_DIRECTION | direction << 1 | self.side as u64 & 1
-    }
-}
-
-#[doc(hidden)]
-impl FlowKey {
-    /// Of the source address alone.
-    #[inline]
-    pub const fn source_digest(&self) -> u64 {
-        of_endpoint(self.source, 0).wrapping_mul(ODD)
     }
 }
 

@@ -9,6 +9,7 @@
 #![no_std]
 
 mod address;
+mod backend_id;
 #[doc(hidden)]
 pub mod balancing;
 pub mod checksum;
@@ -19,18 +20,24 @@ pub mod eviction;
 mod expiry;
 mod flow;
 mod forwarding;
+#[doc(hidden)]
+pub mod health;
 pub mod names;
 mod node;
 #[doc(hidden)]
 pub mod offload;
 #[doc(hidden)]
 pub mod policy;
+#[doc(hidden)]
+pub mod port_range;
 mod prefix;
 mod presence;
 mod reason;
 #[doc(hidden)]
 pub mod rendezvous;
 mod service;
+#[doc(hidden)]
+pub mod shares;
 mod socket;
 #[doc(hidden)]
 pub mod tcp;
@@ -39,6 +46,8 @@ mod trace;
 pub mod tunnel;
 
 pub use address::*;
+#[doc(hidden)]
+pub use backend_id::{BackendId, Load};
 pub use compat::{Counter, HINT_COUNT, Hint, Hints, path};
 pub use expiry::*;
 pub use flow::*;

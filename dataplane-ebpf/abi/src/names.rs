@@ -4,7 +4,7 @@
 pub const FRONTENDS: &str = "weir_frontends";
 /// Hash of [`BackendKey`](crate::BackendKey) to [`Backend`](crate::Backend).
 pub const BACKENDS: &str = "weir_backends";
-/// Hash of [`BackendKey`](crate::BackendKey) to `Seeds`, for the sets that are chosen from by a hash.
+/// Hash of [`BackendKey`](crate::BackendKey) to `Seeds`, for the sets that have weights or are hashed.
 pub const SEEDS: &str = "weir_seeds";
 /// Hash of [`MemberKey`](crate::MemberKey) to [`Member`](crate::Member).
 pub const MEMBERS: &str = "weir_members";
@@ -43,6 +43,12 @@ pub const HINTS: &str = "weir_hints";
 pub const AFFINITY: &str = "weir_affinity";
 /// LRU hash of [`SocketKey`](crate::SocketKey) to [`SocketPeer`](crate::SocketPeer).
 pub const SOCKETS: &str = "weir_sockets";
+/// Hash of `BackendId` to `health::Health`: the backends that have failed lately.
+pub const HEALTH: &str = "weir_health";
+/// Hash of [`FlowKey`](crate::FlowKey) to `health::Stall`.
+pub const STALLS: &str = "weir_stalls";
+/// Hash of `BackendId` to `Load`, for `round-robin` and `least-connections`.
+pub const LOADS: &str = "weir_loads";
 
 /// Per-CPU array of `u64`, by [`Reason`](crate::Reason).
 pub const COUNTERS: &str = "weir_counters";

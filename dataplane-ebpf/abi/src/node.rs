@@ -184,6 +184,8 @@ impl Runtime {
     pub const WAITING_SINCE: usize = 0;
     /// The word that holds the tick at which `weir_affinity` last had no room; zero for never.
     pub const AFFINITY_FULL_AT: usize = 1;
+    /// The word that holds the tick at which `weir_health` or `weir_stalls` last got an entry.
+    pub const TROUBLE_AT: usize = 2;
 }
 
 /// Values of [`Device::role`].

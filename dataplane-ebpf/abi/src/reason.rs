@@ -62,6 +62,8 @@ reasons! {
     PacketSplit = 22, "packet_split", "A packet was cut into fragments, to fit the tunnel.";
     EvictedIdleTunnel = 23, "evicted_idle_tunnel",
         "The entry of an idle flow in the tunnel made room for a new flow. Its next packet finds its backend again.";
+    FlowFailedOver = 24, "flow_failed_over",
+        "A flow that its backend had not answered was given another. `weir status` names the backend.";
 
     NoEndpoints = 32, "no_endpoints",
         "Refused: the Service has no ready endpoint. Check its pods and its selector.";
@@ -106,6 +108,10 @@ reasons! {
         "No backend's node knows this flow, or its Service. The connection has ended, or its backend is gone.";
     TunnelBlocked = 53, "tunnel_blocked",
         "The node's routing is no longer plain, so an open flow cannot use the tunnel. `weir status` says why.";
+    BackendFailed = 54, "backend_failed",
+        "A backend's refusal was held back, so that the client's next SYN can go to another. `weir status` names the backend.";
+    BackendGone = 55, "backend_gone",
+        "Reset: the connection's backend has left the Service, and no longer acknowledges.";
 }
 
 impl Reason {

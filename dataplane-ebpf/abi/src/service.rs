@@ -173,6 +173,18 @@ pub struct PortUse {
     pub reserved: [u8; 6],
 }
 
+#[doc(hidden)]
+impl PortUse {
+    /// For a frontend that is no range.
+    pub fn add_port(&mut self, frontend: &Frontend) {
+        let is_node_port = frontend.key.address == Address::ANY;
+        *if is_node_port { &mut self.node_port } else { &mut self.frontend } = 1;
+        if frontend.balancing().tunnels() {
+            self.set_tunnelled();
+        }
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
 pub struct AffinityKey {

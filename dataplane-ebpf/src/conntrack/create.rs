@@ -30,14 +30,15 @@ pub fn begin(packet: &Packet, connection: &mut Connection, kind: u8) {
 
 /// Starts the next connection in the entries of the ended one in `connection`.
 #[inline(never)]
-pub fn reuse(packet: &Packet, connection: &Connection) -> bool {
+pub fn reuse(packet: &Packet, connection: &Connection, may_move: bool) -> bool {
     let Some(request) = table::find(&packet.key) else { return false };
     let Some(reply) = table::find_peer(&packet.key, &connection.flow) else { return false };
     request.set_numbers(0, 0);
     reply.set_numbers(0, packet.segment.sequence);
     for entry in [reply, request] {
         entry.next_hop.start_afresh();
-        (entry.state, entry.finished) = (state::OPENING, 0);
+        entry.state = state::OPENING;
+        entry.set_marks(may_move, entry.keeps_port());
         (entry.seen, entry.created) = (connection.now, connection.now);
     }
     true

@@ -9,6 +9,7 @@ pub mod null_binding;
 pub mod ports;
 pub mod presence;
 pub mod socket;
+pub mod stall;
 pub mod state;
 pub mod table;
 pub mod update;

@@ -11,8 +11,7 @@ use crate::maps::{self, CONFIG, Only};
 #[inline(always)]
 pub fn leaves_from_shared_port(key: &FlowKey) -> bool {
     if key.protocol == protocol::UDP {
-        let port = maps::port_use(key.source_port);
-        port.frontend | port.node_port != 0
+        maps::may_be_served(&key.source, key.source_port)
     } else {
         CONFIG.only().is_snat_port(key.source_port)
     }

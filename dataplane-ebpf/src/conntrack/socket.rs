@@ -9,6 +9,7 @@ use weir_abi::{
 use crate::{
     context::{FullSocket, Skb},
     maps::{Lookup, Only, RUNTIME, SOCKETS},
+    sys,
 };
 
 #[btf_map(name = "weir_peers")]
@@ -113,9 +114,10 @@ pub fn frontend_of<'run>(cookie: u64, address: Address, port: u16) -> Option<&'r
 }
 
 /// Leaves a UDP socket's datagrams for this tuple's frontend to tc, from now on.
-#[inline(always)]
+#[inline(never)]
 pub fn leave_to_tc(cookie: u64, tuple: &FlowKey) {
     remember_direction(cookie, tuple, &Backend::default(), 0, SEND);
+    sys::clear_return_register();
 }
 
 /// Whether the socket already knows this backend as another frontend. Their replies would look alike.

@@ -1,11 +1,12 @@
 //! The flow table: a hash that evicts nothing by itself, in segments that the agent adds.
 
 use aya_ebpf::bindings::{BPF_EXIST, BPF_NOEXIST};
-use weir_abi::{Flow, FlowKey, Presence, protocol, state};
+use weir_abi::{Flow, FlowKey, Presence, protocol, state, tcp};
 
 use super::presence::{self, Place};
 use crate::{
-    maps::{FLOWS, Lookup, MORE_FLOW_SEGMENTS, MORE_FLOWS, Only, PENDING, RUNTIME, Sparse},
+    clock,
+    maps::{CONFIG, FLOWS, Lookup, MORE_FLOW_SEGMENTS, MORE_FLOWS, Only, PENDING, RUNTIME, Sparse},
     sys::{self, ALREADY_EXISTS, FULL},
 };
 
@@ -145,6 +146,22 @@ pub fn retire(key: &FlowKey, flow: &Flow) {
         && flow.to.source_port != key.source_port;
     if !holds_port && find_peer(key, flow).is_some() {
         remove_peer(key, flow);
+    }
+    remove_entry(key);
+}
+
+/// Removes a flow that moves to another backend. With `holds`, its reply entry stays for as long as a
+/// reset flow would, and turns a late answer away.
+#[inline(always)]
+pub fn abandon(key: &FlowKey, flow: &Flow, holds: bool) {
+    match find_peer(key, flow) {
+        Some(reply) if holds => {
+            let timeouts = &CONFIG.only().timeouts;
+            tcp::abandon(reply);
+            reply.seen = clock::now().wrapping_sub(timeouts.closed.saturating_sub(timeouts.reset));
+        }
+        Some(_) => remove_peer(key, flow),
+        None => {}
     }
     remove_entry(key);
 }

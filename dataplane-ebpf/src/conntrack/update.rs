@@ -12,7 +12,7 @@ use crate::{
     context::Hook,
     maps::{CONFIG, Only},
     packet::{Packet, tcp_flags},
-    sys,
+    sys::{self, non_null, non_null_mut},
 };
 
 /// Whether this SYN or datagram comes after the flow's end, and so starts another.
@@ -91,11 +91,8 @@ pub fn advance(
         }
         return Event::Nothing;
     }
-    let event = observe(packet, before, entry, peer);
+    let event = weir_follow_segment(packet, before.into(), entry, peer);
     let (request, reply) = if connection.flow.reply == 0 { (entry, peer) } else { (peer, entry) };
-    if event != Event::Nothing {
-        apply(event, request, reply);
-    }
     if packet.key.protocol == protocol::TCP && tcp::may_be_in_time_wait(reply, connection.now) {
         if connection.flow.reply == 0 && tcp::is_last_segment(request, &packet.segment) {
             let timestamp = hook.tcp_timestamp(packet);
@@ -107,13 +104,30 @@ pub fn advance(
     event
 }
 
+/// Global, so that the verifier checks the state machine once.
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn observe(packet: &Packet, current: u8, entry: &mut Flow, peer: &mut Flow) -> Event {
-    if packet.key.protocol == protocol::TCP {
-        tcp::observe(entry, peer, current, &packet.segment)
+extern "C" fn weir_follow_segment(
+    packet: &Packet,
+    current: u32,
+    entry: &mut Flow,
+    peer: &mut Flow,
+) -> Event {
+    let (Some(packet), Some(entry), Some(peer)) =
+        (non_null(packet), non_null_mut(entry), non_null_mut(peer))
+    else {
+        return Event::Nothing;
+    };
+    let event = if packet.key.protocol == protocol::TCP {
+        tcp::observe(entry, peer, current as u8, &packet.segment)
     } else {
-        tcp::observe_sctp(entry, peer, current, &packet.segment)
+        tcp::observe_sctp(entry, peer, current as u8, &packet.segment)
+    };
+    if event != Event::Nothing {
+        let (request, reply) = if entry.reply == 0 { (entry, peer) } else { (peer, entry) };
+        apply(event, request, reply);
     }
+    event
 }
 
 /// The request entry's state decides, and changes atomically. Whoever changes it looks once more,

@@ -38,7 +38,9 @@ pub fn send(
     // ICMP's type and code.
     let error = match reason {
         Reason::UnknownFlow if RUNTIME.only().holding != 0 => return None,
-        Reason::NoEndpoints | Reason::UnknownPort | Reason::UnknownFlow => pick([3, 3], [1, 4]),
+        Reason::NoEndpoints | Reason::UnknownPort | Reason::UnknownFlow | Reason::BackendGone => {
+            pick([3, 3], [1, 4])
+        }
         Reason::TooBig => pick([3, 4], [2, 0]),
         Reason::TtlExceeded => pick([11, 0], [3, 0]),
         _ => return None,

@@ -3,11 +3,14 @@
 use weir_abi::{
     Backend, Flow, FlowKey, Frontend,
     balancing::{Algorithm, ExternalTraffic},
-    protocol,
+    flow_kind, protocol,
+    tunnel::flag,
 };
 
 use crate::{
+    conntrack::{Connection, create},
     forward,
+    lb::health,
     maps::{Only, RUNTIME},
     packet::{self, Packet, shape},
     tunnel::{self, notes},
@@ -53,7 +56,7 @@ pub fn way_to(backend: &Backend, key: &FlowKey) -> Way {
 pub fn is_offered_first(packet: &Packet, frontend: &Frontend, now: u32) -> bool {
     packet.key.protocol == protocol::UDP
         && packet.shape == shape::WHOLE
-        && frontend.balancing().algorithm != Algorithm::Random
+        && matches!(frontend.balancing().algorithm, Algorithm::Maglev | Algorithm::SourceHash)
         && notes::is_unsettled(frontend, now)
 }
 
@@ -65,9 +68,35 @@ pub fn aim(flow: &mut Flow, frontend: &Frontend, backend: &Backend) {
     flow.send_into_tunnel(backend, returns);
 }
 
-/// The same, as its first packet went.
+/// Begins a flow that goes where its first packet went, if there is a note of that. A SYN follows it only
+/// while that backend may answer.
 #[inline(always)]
-pub fn repeat(flow: &mut Flow, first: &notes::First) {
+pub fn repeat(packet: &Packet, connection: &mut Connection) -> bool {
+    let Some(first) = notes::recall(packet, connection.digest, connection.now) else {
+        return false;
+    };
+    create::begin(packet, connection, flow_kind::SERVICE);
+    let flow = &mut connection.flow;
     flow.service = first.service;
+    flow.set_marks(first.may_move, first.keeps_port);
     flow.send_into_tunnel(&first.backend, first.returns);
+    !packet.opens() || packet.key.protocol == protocol::UDP || !is_dead_end(&packet.key, flow)
+}
+
+/// Whether a SYN that is sent again should go elsewhere. A backend's node that is alive says so itself,
+/// since only it knows whether the backend has answered.
+#[inline(always)]
+pub fn is_dead_end(key: &FlowKey, flow: &Flow) -> bool {
+    !tunnel::reaches(flow.backend_node(), key.family) || health::bars_flow(key, flow)
+}
+
+#[inline(always)]
+pub fn opening_flag(packet: &Packet) -> u8 {
+    if packet.opens() { flag::OPENS } else { 0 }
+}
+
+/// The envelope's flags for a packet of a flow that has an entry.
+#[inline(always)]
+pub fn flags_of_stored(packet: &Packet, flow: &Flow) -> u8 {
+    opening_flag(packet) | if flow.awaits_claim() { 0 } else { flag::TRACKED }
 }

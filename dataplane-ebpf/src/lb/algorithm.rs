@@ -1,76 +1,132 @@
-//! Which slot of a set of `count` backends a new flow gets.
+//! Which slot of its set a new flow gets. The large parts are global functions, which the verifier
+//! checks once.
 
 use weir_abi::{
     BackendKey, FlowKey, Frontend,
     balancing::Algorithm,
-    rendezvous::{self, Contest, Field, Rank},
+    digest,
+    rendezvous::Rank,
+    shares::{PER_RUN, Share},
 };
 
+use super::{affinity, hash, load, selection::Selection, signs};
 use crate::{
     maps,
-    sys::{self, Step},
+    sys::{self, non_null, non_null_mut},
 };
 
-/// Enough for the largest set that the maps can hold.
-const MOST_RUNS: u32 = 1 << 20;
+/// `least-connections` looks at each backend of a set of up to this size.
+const MOST_COMPARED: u32 = 16;
+/// Of a larger one, at the next in turn, the last that won, and two more.
+const SAMPLE: u32 = 4;
 
-/// As kube-proxy's iptables and nftables modes choose.
+/// The next choice after `last`, which is [`Rank::NONE`] for the first. Only a hash gives it a score.
 #[inline(always)]
-pub fn random(count: u32) -> u32 {
-    sys::random_below(count)
+pub fn draw(
+    tuple: &FlowKey,
+    selection: &mut Selection,
+    local: impl Fn() -> bool,
+    last: Rank,
+) -> Rank {
+    let frontend = &selection.frontend;
+    if frontend.balancing().hashes() {
+        return hash::draw(tuple, frontend, local, last);
+    }
+    let mut slot = weir_draw(tuple, frontend, local().into());
+    if frontend.balancing().algorithm == Algorithm::LeastConnections {
+        slot = weir_least_loaded(tuple, selection, local().into(), slot);
+    }
+    Rank(slot.into())
 }
 
-/// The same slot for as long as the count stays the same.
+/// The slot that lies so many steps after `first`, in a circle.
 #[inline(always)]
-pub fn by_source(tuple: &FlowKey, count: u32) -> u32 {
-    (((tuple.source_digest() >> 32) * u64::from(count)) >> 32) as u32
+fn slot_after(first: u32, steps: u32, count: u32) -> u32 {
+    first.wrapping_add(steps).checked_rem(count).unwrap_or(0)
 }
 
-/// What the backends of a frontend that hashes score this flow by.
+#[unsafe(no_mangle)]
 #[inline(never)]
-pub fn hash(tuple: &FlowKey, frontend: &Frontend) -> u64 {
-    if frontend.balancing().algorithm == Algorithm::SourceHash || frontend.affinity_timeout != 0 {
-        rendezvous::hash_of_source(tuple)
-    } else if tuple.source_port == 0 {
-        // A socket that connects has no port yet, and the kernel would draw that at random.
-        u64::from(sys::random_below(u32::MAX)) << 32 | u64::from(sys::random_below(u32::MAX))
+extern "C" fn weir_draw(tuple: &FlowKey, frontend: &Frontend, local: u32) -> u32 {
+    let Some(tuple) = non_null(tuple) else { return 0 };
+    let Some(frontend) = non_null(frontend) else { return 0 };
+    let (local, by_source) = (local != 0, affinity::may_have_been_forgotten(frontend));
+    let in_turn = frontend.balancing().algorithm.has_memory() && !by_source;
+    let number = if by_source {
+        // The same for as long as the set is.
+        (digest::of_address(&tuple.source) >> 32) as u32
+    } else if in_turn {
+        load::take_turn(frontend, local)
     } else {
-        rendezvous::hash_of_tuple(tuple)
+        sys::random()
+    };
+    let (set, count) = frontend.backend_set(local);
+    let Some(round) = number.checked_div(count) else { return 0 };
+    let slot = number.wrapping_sub(round.wrapping_mul(count));
+    let Some(share) = frontend.is_weighted(local).then(|| share(set, slot)).flatten() else {
+        return slot;
+    };
+    let toss = if in_turn {
+        share.toss_in(round)
+    } else {
+        (digest::combine(0, round.into()) >> 32) as u32
+    };
+    share.settle(slot, toss)
+}
+
+#[inline(always)]
+fn share<'run>(set: u64, slot: u32) -> Option<&'run Share> {
+    let run = maps::seeds(&BackendKey { set, slot: slot / PER_RUN, reserved: 0 })?;
+    run.shares().get(sys::opaque((slot % PER_RUN) as usize))
+}
+
+/// `first` is the next in turn, and wins a tie. So short flows are spread as by `round-robin`.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn weir_least_loaded(
+    tuple: &FlowKey,
+    selection: &mut Selection,
+    local: u32,
+    first: u32,
+) -> u32 {
+    let (Some(tuple), Some(selection)) = (non_null(tuple), non_null_mut(selection)) else {
+        return first;
+    };
+    let (mut best, mut least, mut slot, mut looked_at) = (first, u64::MAX, first, 0);
+    while sys::afresh(looked_at) < MOST_COMPARED && least != 0 && selection.take(tuple, local, slot)
+    {
+        let load = weir_weigh(&selection.frontend, local, slot, selection.open_flows());
+        if load < least && !selection.is_avoided(tuple) {
+            (best, least) = (slot, load);
+        }
+        looked_at += 1;
+        slot = weir_candidate(&selection.frontend, local, slot, looked_at);
+    }
+    *signs::last_winner(&selection.frontend) = best;
+    best
+}
+
+/// The slot to look at after `last`; past the last, one that no set has.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn weir_candidate(frontend: &Frontend, local: u32, last: u32, looked_at: u32) -> u32 {
+    let Some(frontend) = non_null(frontend) else { return u32::MAX };
+    let count = frontend.backend_set(local != 0).1;
+    match looked_at {
+        // The first was chosen by the client's address.
+        _ if looked_at >= count || affinity::may_have_been_forgotten(frontend) => u32::MAX,
+        _ if count <= MOST_COMPARED => slot_after(last, 1, count),
+        1 => slot_after(*signs::last_winner(frontend), 0, count),
+        2..SAMPLE => sys::random_below(count),
+        _ => u32::MAX,
     }
 }
 
-/// The best backend of the field that scores no less than `floor`; none if the set is not whole.
-#[inline(always)]
-pub fn best(set: u64, hash: u64, field: Field, floor: u32) -> Rank {
-    Rank(weir_best_rank(set, hash, field as u32, floor))
-}
-
-struct Search {
-    key: BackendKey,
-    contest: Contest,
-    is_complete: bool,
-}
-
-/// Global, so that the verifier checks its loops once.
+/// A backend's open flows over its weight, with 32 bits of fraction.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn weir_best_rank(set: u64, hash: u64, field: u32, floor: u32) -> u64 {
-    let field = match field {
-        0 => Field::Weighted,
-        1 => Field::Active,
-        _ => Field::All,
-    };
-    let (key, contest) =
-        (BackendKey { set, slot: 0, reserved: 0 }, Contest::new(hash, field, floor));
-    let mut search = Search { key, contest, is_complete: false };
-    sys::repeat(MOST_RUNS, &mut search, enter_run);
-    if search.is_complete { search.contest.best.0 } else { Rank::NONE.0 }
-}
-
-extern "C" fn enter_run(index: u32, search: &mut Search) -> Step {
-    search.key.slot = index;
-    let Some(run) = maps::seeds(&search.key) else { return Step::Break };
-    search.contest.enter(run);
-    search.is_complete = run.last != 0;
-    if search.is_complete { Step::Break } else { Step::Continue }
+extern "C" fn weir_weigh(frontend: &Frontend, local: u32, slot: u32, open_flows: u32) -> u64 {
+    let weighted = non_null(frontend).filter(|frontend| frontend.is_weighted(local != 0));
+    let share = weighted.and_then(|frontend| share(frontend.backend_set(local != 0).0, slot));
+    (u64::from(open_flows) << 32).checked_div(share.map_or(1, |it| it.weight.into())).unwrap_or(0)
 }

@@ -1,9 +1,15 @@
 //! Finds the frontend at an address and port.
 
 use bytemuck::must_cast_ref;
-use weir_abi::{Address, FlowKey, Frontend, FrontendKey, RangeKey, Reason, family, frontend_kind};
+use weir_abi::{
+    Address, FlowKey, Frontend, FrontendKey, Member, MemberKey, RangeKey, Reason, family,
+    frontend_kind, port_range,
+};
 
-use crate::{maps, packet, sys};
+use crate::{
+    maps, packet,
+    sys::{self, non_null, non_null_mut},
+};
 
 /// Fills in the frontend that `tuple` is addressed to.
 #[inline(always)]
@@ -12,15 +18,9 @@ pub fn find(tuple: &FlowKey, frontend: &mut Frontend) -> bool {
 }
 
 /// The same for a packet that entered the cluster elsewhere, and may name that node's NodePort.
-#[inline(never)]
+#[inline(always)]
 pub fn find_of_any_node(tuple: &FlowKey, frontend: &mut Frontend) -> bool {
-    let FlowKey { destination, destination_port, protocol, family, .. } = *tuple;
-    let mut key = FrontendKey::new(destination, destination_port, protocol, family);
-    if load(&key, frontend) {
-        return true;
-    }
-    key.address = Address::ANY;
-    load(&key, frontend)
+    weir_find_frontend(&tuple.destination, tuple.destination_port.into(), tuple, frontend, 1) != 0
 }
 
 /// Fills in the frontend that `tuple` comes from.
@@ -36,24 +36,81 @@ pub(super) fn reload(frontend: &mut Frontend) -> bool {
 }
 
 /// Fills in the frontend at an address and port, of `tuple`'s protocol and family: the address's own,
-/// or else the NodePort of a local address.
-#[inline(never)]
+/// or else the NodePort of a local address, or else a range.
+#[inline(always)]
 pub fn find_at(address: &Address, port: u16, tuple: &FlowKey, frontend: &mut Frontend) -> bool {
-    let (port_use, family) = (maps::port_use(port), tuple.family);
-    let mut key = FrontendKey::new(*address, port, tuple.protocol, family);
+    weir_find_frontend(address, port.into(), tuple, frontend, 0) != 0
+}
+
+/// Global, so that the verifier checks it once.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn weir_find_frontend(
+    address: &Address,
+    port: u32,
+    tuple: &FlowKey,
+    frontend: &mut Frontend,
+    of_any_node: u32,
+) -> u32 {
+    let (Some(address), Some(tuple)) = (non_null(address), non_null(tuple)) else { return 0 };
+    let Some(frontend) = non_null_mut(frontend) else { return 0 };
+    let mut key = FrontendKey::new(*address, port as u16, tuple.protocol, tuple.family);
+    let port_use = maps::port_use(key.port);
     // The unspecified address would be taken for a NodePort's key.
-    if port_use.frontend != 0 && key.address != Address::ANY && load(&key, frontend) {
-        // NodeLocal DNSCache takes over a ClusterIP by putting it on a device.
-        return frontend.kind != frontend_kind::CLUSTER_IP || !is_owned(&key.address, family);
+    if port_use.frontend == 0 || key.address == Address::ANY || !load(&key, frontend) {
+        if port_use.node_port != 0 && (of_any_node != 0 || has_node_ports(&key.address, key.family))
+        {
+            key.address = Address::ANY;
+            if load(&key, frontend) {
+                return 1;
+            }
+            key.address = *address;
+        }
+        let levels = maps::range_levels(&key.address);
+        if levels == 0 || weir_find_range(&mut key, levels) == 0 || !load(&key, frontend) {
+            return 0;
+        }
     }
-    let has_node_ports = port_use.node_port != 0
-        && if means_loopback(&key.address, family) {
-            maps::family_config(family).loopback_node_ports != 0
-        } else {
-            maps::local_address(&key.address, family).is_some_and(|local| local.node_ports != 0)
-        };
-    key.address = Address::ANY;
-    has_node_ports && load(&key, frontend)
+    // NodeLocal DNSCache takes over a ClusterIP by putting it on a device.
+    (frontend.kind != frontend_kind::CLUSTER_IP || !is_owned(&key.address, key.family)).into()
+}
+
+#[inline(always)]
+fn has_node_ports(address: &Address, family: u8) -> bool {
+    if means_loopback(address, family) {
+        maps::family_config(family).loopback_node_ports != 0
+    } else {
+        maps::local_address(address, family).is_some_and(|local| local.node_ports != 0)
+    }
+}
+
+/// Makes `key` that of the range which holds its port.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn weir_find_range(key: &mut FrontendKey, levels: u32) -> u32 {
+    let Some(key) = non_null_mut(key) else { return 0 };
+    let mut level = 0;
+    while sys::afresh(level) < port_range::LEVELS {
+        if sys::afresh(levels >> level) & 1 != 0 {
+            let candidate = key.at_level(key.port, level);
+            if maps::frontend(&candidate).is_some_and(|range| range.ports().contains(&key.port)) {
+                (key.port, key.reserved) = (candidate.port, candidate.reserved);
+                return 1;
+            }
+        }
+        level += 1;
+    }
+    0
+}
+
+#[inline(never)]
+pub(super) fn member<'run>(
+    frontend: &Frontend,
+    address: &Address,
+    port: u16,
+) -> Option<&'run Member> {
+    let port = if frontend.key.is_range() { 0 } else { port };
+    maps::member(&MemberKey::new(frontend.service_port, *address, port))
 }
 
 /// A socket reaches loopback by IPv4's unspecified address too.

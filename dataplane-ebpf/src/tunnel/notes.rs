@@ -30,6 +30,8 @@ pub struct First {
     tick: u32,
     sequence: u32,
     pub returns: bool,
+    pub may_move: bool,
+    pub keeps_port: bool,
 }
 
 #[repr(C)]
@@ -52,12 +54,13 @@ pub fn note(packet: &Packet, digest: u64, flow: &Flow) {
             (flow.to.destination, flow.to.destination_port);
         first.backend.set_node(flow.backend_node());
         (first.service, first.returns) = (flow.service, flow.replies_return());
+        (first.may_move, first.keeps_port) = (flow.may_move(), flow.keeps_port());
         (first.digest, first.tick, first.sequence) =
             (digest, flow.created, packet.segment.sequence);
     }
 }
 
-/// Of SYNs, only the one that was noted follows its note, and only while that node answers.
+/// Of SYNs, only the one that was noted follows its note.
 #[inline(always)]
 pub fn recall<'run>(packet: &Packet, digest: u64, now: u32) -> Option<&'run First> {
     let first = slot(digest).filter(|first| first.digest == digest)?;
@@ -65,9 +68,7 @@ pub fn recall<'run>(packet: &Packet, digest: u64, now: u32) -> Option<&'run Firs
     let holds = if packet.key.protocol == protocol::UDP {
         age <= EXCHANGE
     } else if packet.opens() {
-        age <= HANDSHAKE
-            && packet.segment.sequence == first.sequence
-            && super::reaches(first.backend.node(), packet.key.family)
+        age <= HANDSHAKE && packet.segment.sequence == first.sequence
     } else {
         age <= HANDSHAKE
     };

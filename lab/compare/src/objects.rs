@@ -109,6 +109,7 @@ impl Place {
 
 fn slices(spec: &Spec, lab: &Lab) -> Vec<weir_lab::Slice> {
     let slice = |which| weir_lab::Slice {
+        weight: None,
         port: BACKEND_PORTS[usize::from(which == Slice::OtherPort)],
         endpoints: spec
             .endpoints

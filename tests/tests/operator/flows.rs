@@ -41,6 +41,10 @@ fn each_flow_is_listed_once_as_its_two_ends_see_it() {
             }
         }
         node.stop(Signal::SIGKILL);
+        // The lab has asked from the node whether its Services are in place.
+        for address in lab.c1.addresses.both() {
+            assert_eq!(run(node, &format!("flows --backend {address} --delete")).code, 0);
+        }
 
         let listed = flows(node, "");
         assert_eq!(listed.len(), expected.len(), "{listed:#?}");
@@ -117,6 +121,7 @@ fn more_flows_than_would_fit_in_memory_are_streamed() {
     let keys: Vec<_> = (0..FLOWS).map(key).collect();
     let flow = Flow { state: state::ESTABLISHED, created: now(), seen: now(), ..Flow::default() };
     let table = Maps::open(&node.pins(), Access::ReadWrite).unwrap().flows;
+    let others = table.count().unwrap();
     table.put_all(&keys, &vec![flow; keys.len()]).unwrap();
 
     let mut list = command(node, "flows --client 10.64.0.0/10");
@@ -130,5 +135,5 @@ fn more_flows_than_would_fit_in_memory_are_streamed() {
     drop(reader);
     let ran = Ran::of(command(node, "flows --client 10.64.0.0/20 --delete").stdout(writer));
     assert_eq!((ran.code, ran.stderr.as_str()), (0, "Deleted 4096 flows.\n"));
-    assert_eq!(table.count().unwrap(), keys.len() - 4096);
+    assert_eq!(table.count().unwrap(), others + keys.len() - 4096);
 }

@@ -39,6 +39,7 @@ fn follows_a_node_from_health_to_ruin_and_back() {
     let node = &lab.n1;
     assert!(refusal(&lab.n2, "status").contains("pinned nothing"));
     let service = lab.deploy(lab.service().backends(&[&lab.a1]));
+    assert_eq!(run(node, "flows --protocol tcp --delete").code, 0);
     let _held = lab.c1.tcp(service.cluster_ip(Family::V4)).hold();
 
     let status = well(node);

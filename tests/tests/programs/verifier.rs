@@ -9,10 +9,12 @@ fn smoke_every_program_loads_within_half_of_the_verifiers_limit() {
         let dataplane = Dataplane::unpinned(&options).unwrap();
         let programs = dataplane.programs();
         assert_eq!(programs.names().count(), 16);
-        for name in programs.names() {
-            let verified = programs.get(name).unwrap().verified_instructions;
-            println!("{name}: {verified}");
-            assert!((1..VERIFIER_LIMIT / 2).contains(&verified), "{name} takes {verified}");
-        }
+        let verified = |name| (name, programs.get(name).unwrap().verified_instructions);
+        let counts: Vec<_> = programs.names().map(verified).collect();
+        println!("{counts:?}");
+        assert!(
+            counts.iter().all(|(_, count)| (1..VERIFIER_LIMIT / 2).contains(count)),
+            "{counts:?}"
+        );
     }
 }

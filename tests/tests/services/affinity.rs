@@ -61,7 +61,7 @@ fn the_choice_is_forgotten_after_its_timeout() {
     let mut servers = Vec::new();
     for port in others {
         servers.push(lab.a2.serve("a2", probe.protocol, lab.a2.at(Family::V4, port)));
-        service.slices.push(weir_tests::Slice { port, endpoints: vec![lab.a2.endpoint()] });
+        service.slices.push(weir_tests::Slice::of(&[&lab.a2]).on_port(port));
     }
     lab.deploy(service);
     eventually(|| {

@@ -1,6 +1,6 @@
 //! Which endpoints get new flows.
 
-use weir_tests::addresses::{ECHO_PORT, OTHER_ECHO_PORT};
+use weir_tests::addresses::OTHER_ECHO_PORT;
 use weir_tests::matrix::everywhere;
 use weir_tests::{Family, Lab, Protocol, Slice};
 
@@ -40,8 +40,8 @@ fn slices_merge_and_carry_their_own_ports() {
     everywhere(|lab| {
         let mut service = lab.service().backends(&[&lab.a1]);
         service.slices.extend([
-            Slice { port: ECHO_PORT, endpoints: vec![lab.a1.endpoint(), lab.a2.endpoint()] },
-            Slice { port: OTHER_ECHO_PORT, endpoints: vec![lab.b1.endpoint()] },
+            Slice::of(&[&lab.a1, &lab.a2]),
+            Slice::of(&[&lab.b1]).on_port(OTHER_ECHO_PORT),
         ]);
         let probes = lab.probes(&[&lab.c1, &lab.n1], lab.deploy(service.clone()).internal());
         probes.reach(&["a1", "a2", "b1:9090"]);

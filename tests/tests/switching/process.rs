@@ -19,7 +19,7 @@ fn it_runs_under_kube_proxys_name_until_its_file_changes() {
     let (node, file) = (&lab.n1, lab.folder().join("config.conf"));
     fs::write(
         &file,
-        format!("{HEAD}mode: ipvs\nipvs: {{scheduler: lc}}\nlogging: {{format: json}}"),
+        format!("{HEAD}mode: ipvs\nipvs: {{strictARP: true}}\nlogging: {{format: json}}"),
     )
     .unwrap();
     let socket = format!("unix:{}/probe.sock", lab.folder().display());
@@ -52,7 +52,7 @@ fn it_runs_under_kube_proxys_name_until_its_file_changes() {
     assert_eq!(node.wait().code(), Some(1));
     client.ask().unwrap();
     let log = node.log();
-    assert_eq!(log.matches("ipvs.scheduler").count(), 1, "{log}");
+    assert_eq!(log.matches("ipvs.strictARP").count(), 1, "{log}");
     let records = log.lines().map(|line| serde_json::from_str::<Value>(line).expect(line));
     let errors: Vec<_> = records.filter(|record| record["level"] == "ERROR").collect();
     assert_says(errors[0]["message"].as_str().unwrap(), "config.conf has changed");

@@ -50,7 +50,7 @@ fn the_file_replaces_flags_but_for_the_name_and_logging() {
 #[test]
 fn each_mode_reads_its_own_section() {
     let sections = "iptables: {masqueradeAll: true, syncPeriod: 2s}\nnftables: {syncPeriod: 3s}\n\
-                    ipvs: {syncPeriod: 4s, scheduler: lc}\n";
+                    ipvs: {syncPeriod: 4s, strictARP: true}\n";
     for (mode, expected) in [("iptables", (true, 2)), ("nftables", (false, 3)), ("ipvs", (true, 4))]
     {
         let loaded = from_file(format!("{HEAD}{sections}mode: {mode}"), "").unwrap();
@@ -58,7 +58,7 @@ fn each_mode_reads_its_own_section() {
             (loaded.settings.masquerade_all, loaded.settings.sync_period.as_secs()),
             expected
         );
-        assert_eq!(loaded.ignored, ["ipvs.scheduler"]);
+        assert_eq!(loaded.ignored, ["ipvs.strictARP"]);
     }
 }
 

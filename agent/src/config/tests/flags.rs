@@ -142,3 +142,26 @@ fn durations() {
         assert_eq!(duration::parse(&duration::format(duration)), Ok(duration));
     }
 }
+
+#[test]
+fn only_in_ipvs_mode_does_the_scheduler_stand_in_for_the_algorithm() {
+    use weir_abi::balancing::Algorithm::{
+        LeastConnections, Maglev, Random, RoundRobin, SourceHash,
+    };
+    for (flags, expected, warnings) in [
+        ("--ipvs-scheduler=lc", Random, 0),
+        ("--proxy-mode=ipvs", RoundRobin, 0),
+        ("--proxy-mode=ipvs --ipvs-scheduler=sed", LeastConnections, 0),
+        ("--proxy-mode=ipvs --ipvs-scheduler=mh", Maglev, 0),
+        ("--proxy-mode=ipvs --ipvs-scheduler=sh", SourceHash, 0),
+        ("--proxy-mode=ipvs --ipvs-scheduler=lblc", RoundRobin, 1),
+        ("--proxy-mode=ipvs --ipvs-scheduler=lc --algorithm=random", Random, 0),
+    ] {
+        let loaded = crate::config::Flags::parse(flags.split(' ')).unwrap().load().unwrap();
+        assert_eq!(
+            (loaded.additions.balancing().algorithm, loaded.warnings.len()),
+            (expected, warnings),
+            "{flags}"
+        );
+    }
+}

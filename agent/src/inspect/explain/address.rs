@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 
 use weir_abi::{Address, FrontendKey, family};
 
 use super::prose::enumerate;
 use super::{Explainer, Explanation, Finding};
-use crate::model::{Mode, Protocol, Service, ServicePort, ServiceView};
+use crate::model::{Mode, Protocol, Service, ServicePort, ServiceView, describe_ports, ports_of};
 
 /// `IP`, `IP:PORT` or `IP:PORT/PROTOCOL`; a missing part matches all.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -34,18 +35,19 @@ impl Destination {
         Some(Self { ip: ip.to_canonical(), port, protocol })
     }
 
-    fn covers(self, port: u16, protocol: u8) -> bool {
-        self.port.is_none_or(|asked| asked == port)
+    fn covers(self, ports: &RangeInclusive<u16>, protocol: u8) -> bool {
+        self.port.is_none_or(|asked| ports.contains(&asked))
             && self.protocol.is_none_or(|asked| asked.number() == protocol)
     }
 
     fn covers_port(self, port: &ServicePort) -> bool {
-        self.covers(port.port, port.protocol.number())
+        self.covers(&(port.port..=port.port), port.protocol.number())
     }
 
     fn covers_node_port(self, service: &Service) -> bool {
         let covered = |port: &ServicePort| {
-            port.node_port.is_some_and(|number| self.covers(number, port.protocol.number()))
+            port.node_port
+                .is_some_and(|number| self.covers(&(number..=number), port.protocol.number()))
         };
         self.port.is_some() && service.ports.iter().any(covered)
     }
@@ -77,9 +79,20 @@ impl Explainer<'_> {
             self.model.keys().filter_map(|key| self.model.service(key)).collect();
         views.sort_by_key(|view| &view.service.key);
         let on_node = self.site.answers_node_ports(to.ip);
+        let is_numbered = |protocol| {
+            let to = Destination { protocol: Protocol::from_number(protocol), ..to };
+            let mut services =
+                views.iter().filter(|view| view.is_served()).map(|view| view.service);
+            services
+                .any(|it| to.is_listed_by(it) && it.ports.iter().any(|port| to.covers_port(port)))
+        };
         let asked_about = |key: &FrontendKey| {
             let here = key.address == to.ip.into() || (on_node && key.address == Address::ANY);
-            here && key.family == family::of(to.ip) && to.covers(key.port, key.protocol)
+            // A port that is listed by its number wins over a range.
+            let is_hidden = key.is_range() && to.port.is_some() && is_numbered(key.protocol);
+            here && key.family == family::of(to.ip)
+                && to.covers(&ports_of(key), key.protocol)
+                && !is_hidden
         };
 
         let mut answer = self.begin(&to.to_string());
@@ -91,8 +104,10 @@ impl Explainer<'_> {
         let mut claimed = false;
         for view in &views {
             let service = view.service;
-            let listed =
-                to.is_listed_by(service) && service.ports.iter().any(|it| to.covers_port(it));
+            let mut ranges = view.annotations.port_ranges.iter();
+            let listed = to.is_listed_by(service)
+                && (service.ports.iter().any(|it| to.covers_port(it))
+                    || ranges.any(|it| to.covers(&it.ports, it.protocol.number())));
             if listed || (on_node && to.covers_node_port(service)) {
                 claimed = true;
                 self.add_service(&mut answer, view, asked_about);
@@ -133,7 +148,10 @@ impl Explainer<'_> {
             let is_cluster_ip = service.cluster_ips.contains(&Some(ip));
             let fate = if is_cluster_ip { self.by_mode("the others are refused") } else { LEFT };
             let ports = service.ports.iter().map(|port| format!("{}/{}", port.port, port.protocol));
-            let message = format!("It has {ip}, but only with {}; {fate}.", enumerate(ports));
+            let ranges = view.annotations.port_ranges.iter();
+            let ranges = ranges.map(|it| format!("{}/{}", describe_ports(&it.ports), it.protocol));
+            let message =
+                format!("It has {ip}, but only with {}; {fate}.", enumerate(ports.chain(ranges)));
             return Some(Finding::problem("NoSuchPort", message));
         }
         if to.covers_node_port(service) {

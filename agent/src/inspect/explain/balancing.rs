@@ -1,32 +1,71 @@
 //! What a Service's algorithm and its way for outside traffic do on this node.
 
-use std::net::SocketAddr;
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 
 use weir_abi::balancing::{Algorithm, Choice, ExternalTraffic};
 use weir_abi::tunnel::{PORT, Peer};
-use weir_abi::{StackUse, family};
+use weir_abi::{Backend, StackUse, family};
 
 use super::prose::enumerate;
 use super::{Explainer, Finding};
-use crate::model::{Annotations, Candidate, ServiceView, WantedPort};
+use crate::model::{Annotations, Candidate, ServiceView, SliceDetails, WantedPort};
 
 fn origin(key: &str, is_annotated: bool) -> String {
     if is_annotated { format!("the annotation {key}") } else { key.replace("weir/", "--") }
 }
 
-/// The step for an algorithm other than kube-proxy's.
-pub(super) fn choice(view: &ServiceView<'_>) -> Option<String> {
+/// The steps in which the choice of a backend differs from kube-proxy's.
+pub(super) fn choice(view: &ServiceView<'_>, port: &WantedPort, set: &[Backend]) -> Vec<String> {
+    let range = port.port.is_of_ranges().then(|| {
+        format!(
+            "The backend gets the port that the client asked for (by the annotation {}).",
+            Annotations::PORT_RANGES
+        )
+    });
+    let failover = (!view.balancing().failover).then(|| {
+        let origin = origin(Annotations::FAILOVER, view.annotations.failover.is_some());
+        format!("A backend that fails still gets its flows (failover is off, by {origin}).")
+    });
+    [range, algorithm(view), shares(view, port, set), failover].into_iter().flatten().collect()
+}
+
+fn algorithm(view: &ServiceView<'_>) -> Option<String> {
     let algorithm = view.balancing().algorithm;
-    let hashed = match algorithm {
+    let hash = |of| format!("A consistent hash of {of} chooses the backend, alike on every node");
+    let how = match algorithm {
         Algorithm::Random => return None,
-        Algorithm::Maglev if view.service.affinity.is_none() => "the flow's addresses and ports",
-        Algorithm::Maglev | Algorithm::SourceHash => "the client's address",
+        Algorithm::RoundRobin => "The backends take turns".into(),
+        Algorithm::LeastConnections => {
+            "The backend with the fewest open flows through this node is chosen".into()
+        }
+        Algorithm::Maglev if view.service.affinity.is_none() => {
+            hash("the flow's addresses and ports")
+        }
+        Algorithm::Maglev | Algorithm::SourceHash => hash("the client's address"),
     };
     let origin = origin(Annotations::ALGORITHM, view.annotations.algorithm.is_some());
-    Some(format!(
-        "A consistent hash of {hashed} chooses the backend, alike on every node ({}, by {origin}).",
-        algorithm.name()
-    ))
+    Some(format!("{how} ({}, by {origin}).", algorithm.name()))
+}
+
+fn shares(view: &ServiceView<'_>, port: &WantedPort, set: &[Backend]) -> Option<String> {
+    let weights = view.weights(port, set)?;
+    let total: f64 = weights.iter().copied().map(f64::from).sum();
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (backend, weight) in set.iter().zip(weights) {
+        groups.entry(weight).or_default().push(IpAddr::from(backend.address));
+    }
+    let share = |(weight, group): (u32, Vec<_>)| {
+        let percent: f64 = group.iter().map(|_| 100.0 * f64::from(weight) / total).sum();
+        format!("{percent:.1}% to {}", enumerate(group))
+    };
+    let key = if view.annotations.weights.is_empty() {
+        SliceDetails::WEIGHT
+    } else {
+        Annotations::WEIGHTS
+    };
+    let shares: Vec<_> = groups.into_iter().map(share).take(10).collect();
+    Some(format!("The annotation {key} splits new flows: {}.", shares.join("; ")))
 }
 
 pub(super) fn idle_annotation(view: &ServiceView<'_>) -> Option<Finding> {

@@ -4,9 +4,41 @@ use std::collections::BTreeSet;
 
 use super::prose::enumerate;
 use super::{Explainer, Finding};
-use crate::model::{Basis, Candidate, Protocol, ServiceView, WantedPort, family_name};
+use crate::inspect::backends::{Failing, Standing};
+use crate::model::{Basis, Candidate, Protocol, ServicePort, ServiceView, WantedPort, family_name};
 
 impl Explainer<'_> {
+    /// The port's backends that fail, have just returned, or weigh nothing.
+    pub(super) fn backend_findings(
+        self,
+        view: &ServiceView<'_>,
+        port: &WantedPort,
+    ) -> Vec<Finding> {
+        let (service, protocol) = (view.id(), port.port.protocol.number());
+        let is_of_port = |one: &&Failing| {
+            port.cluster.iter().chain(&port.local).any(|it| one.concerns(service, it, protocol))
+        };
+        let failing =
+            self.site.failing.iter().filter(|one| one.is_worth_telling()).filter(is_of_port);
+        let finding = |one: &Failing| {
+            let with_cause = format!("{} {}", one.sentence(), one.likely_cause());
+            match one.state {
+                Standing::Ejected => Finding::problem("BackendEjected", with_cause),
+                Standing::Suspect => Finding::problem("BackendFails", with_cause),
+                Standing::Returned => Finding::note("BackendReturned", one.sentence()),
+            }
+        };
+        let drained = view.drained(port);
+        let drained = (!drained.is_empty()).then(|| {
+            let message = format!(
+                "New flows avoid {}, whose weight is 0; open ones go on.",
+                enumerate(drained)
+            );
+            Finding::note("WeightIsZero", message)
+        });
+        failing.map(finding).chain(drained).collect()
+    }
+
     pub(super) fn endpoint_findings(
         self,
         view: &ServiceView<'_>,
@@ -19,10 +51,11 @@ impl Explainer<'_> {
             let message = format!(
                 "Hints narrow the choice for {name} to {} of {} ready endpoints: those meant for \
                  {place}.",
-                port.cluster.len(),
+                port.cluster.len() + view.drained(port).len(),
                 ready.len()
             );
-            (port.cluster.len() < ready.len()).then(|| Finding::note("NarrowedByHints", message))
+            (port.cluster.len() + view.drained(port).len() < ready.len())
+                .then(|| Finding::note("NarrowedByHints", message))
         };
         let zone = self.model.node().and_then(|node| node.zone.as_deref());
         match port.cluster_basis {
@@ -65,7 +98,12 @@ impl Explainer<'_> {
 
 /// With its family, if the Service has two.
 pub(super) fn port_title(view: &ServiceView<'_>, port: &WantedPort) -> String {
-    let title = format!("port {}/{}", port.port.port, port.port.protocol);
+    let ServicePort { port: number, protocol, .. } = port.port;
+    let title = if port.port.is_of_ranges() {
+        format!("the {protocol} ranges")
+    } else {
+        format!("port {number}/{protocol}")
+    };
     if view.service.cluster_ips.iter().all(Option::is_some) {
         return format!("{title} in {}", family_name(port.family));
     }

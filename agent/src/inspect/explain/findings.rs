@@ -65,7 +65,7 @@ impl Explainer<'_> {
             findings.push(skipped(service, skip));
             return findings;
         }
-        if service.ports.is_empty() {
+        if service.ports.is_empty() && view.annotations.port_ranges.is_empty() {
             findings.push(Finding::problem("NoPorts", "It has no port to serve.".into()));
         }
         findings.extend(balancer::findings(service));

@@ -62,6 +62,7 @@ impl Explainer<'_> {
             frontends.sort_by_key(|frontend| frontend.kind);
             if !frontends.is_empty() {
                 findings.extend(self.endpoint_findings(view, &port));
+                findings.extend(self.backend_findings(view, &port));
             }
             for frontend in frontends {
                 meets_vip |= frontend.kind == FrontendKind::LoadBalancer;

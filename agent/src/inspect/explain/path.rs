@@ -129,7 +129,9 @@ impl Walk<'_> {
     fn route_all(&mut self, clients: &[Client]) -> Vec<Route> {
         let mut routes: Vec<_> = clients.iter().map(|client| self.route(*client)).collect();
         self.apply_affinity(&mut routes);
-        self.steps.extend(balancing::choice(self.view));
+        let is_local = clients.iter().all(|client| self.is_kept_local(*client));
+        let set = if is_local { &self.port.local } else { &self.port.cluster };
+        self.steps.extend(balancing::choice(self.view, self.port, set));
         let mut fates: Vec<(String, Vec<String>)> = Vec::new();
         for route in &routes {
             let (fate, who) = (self.fate(route), self.who(route.client));

@@ -13,6 +13,7 @@ use super::Client;
 use crate::config::Settings;
 use crate::dataplane::{self, Maps};
 use crate::host::Snapshot;
+use crate::inspect::backends::{self, Failing};
 use crate::inspect::verify::Contents;
 use crate::model::Model;
 use crate::node_config::NodeFacts;
@@ -25,6 +26,7 @@ pub struct Site {
     pub(super) live: Option<Live>,
     /// `None` if the maps were not read.
     pub(super) tunnel: Option<TunnelState>,
+    pub(super) failing: Vec<Failing>,
 }
 
 #[derive(Default)]
@@ -58,6 +60,7 @@ impl Site {
             addresses,
             live: None,
             tunnel: None,
+            failing: Vec::new(),
         }
     }
 
@@ -85,10 +88,12 @@ impl Site {
             networks: uplink_networks(&host, model),
             live: Some(live),
             tunnel: None,
+            failing: Vec::new(),
         })
     }
 
-    pub(crate) fn with_tunnel(self, pin_dir: &Path) -> Result<Self> {
+    /// Adds what [`Maps`] has no field for.
+    pub(crate) fn with_pins(self, pin_dir: &Path, maps: &Maps) -> Result<Self> {
         let settings: tunnel::Settings = Maps::open_other(pin_dir, names::TUNNEL)?.only()?;
         let nodes = Maps::open_other::<Peer, u32>(pin_dir, names::NODES)?;
         let answering = nodes.entries().map(|entry| entry.map(|(peer, _)| peer));
@@ -96,7 +101,7 @@ impl Site {
             has_key: settings.is_on(),
             answering: answering.collect::<Result<_, _>>()?,
         };
-        Ok(Self { tunnel: Some(state), ..self })
+        Ok(Self { tunnel: Some(state), failing: backends::read(pin_dir, maps)?, ..self })
     }
 
     pub fn node_port_addresses(&self) -> impl Iterator<Item = IpAddr> {

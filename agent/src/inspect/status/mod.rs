@@ -22,6 +22,7 @@ pub use agent::{Agent, Gauges};
 pub use hooks::{Device, Hooks, Sockets};
 
 pub(crate) use self::offload::Offload;
+use super::backends::{self, Failing};
 use super::stack::{self, Stack};
 use super::{Finding, sysctl};
 use crate::config::SocketMode;
@@ -99,6 +100,8 @@ pub(crate) struct Report {
     pub status: Status,
     pub stack: Stack,
     pub offload: Offload,
+    /// Those that fail, or have just returned.
+    pub backends: Vec<Failing>,
 }
 
 /// Watches the counters for `sample`, to tell present faults from past ones.
@@ -141,6 +144,8 @@ pub(crate) fn report(
     let offload = Offload::read(&maps, &config, &verdict, is_on_node.then_some(&first_look));
     let offload = offload.context(UNREADABLE)?;
     let mut findings = Vec::from_iter(offload.finding());
+    let backends = backends::read(pin_dir, &maps)?;
+    findings.extend(backends::findings(&backends));
     if is_on_node {
         findings.extend(sysctl::forwarding(&first_look));
         findings.extend(stack.findings(&verdict));
@@ -166,7 +171,7 @@ pub(crate) fn report(
         status.findings.extend(neighbours::findings(pin_dir, hooks)?);
     }
     status.judge();
-    Ok(Report { status, stack, offload })
+    Ok(Report { status, stack, offload, backends })
 }
 
 fn is_tracing(runtime: &Runtime, now: u32) -> bool {

@@ -2,8 +2,8 @@ use std::collections::HashMap;
 use std::io;
 
 use weir_abi::{
-    Address, Backend, BackendKey, Frontend, FrontendKey, Member, MemberKey, PortUse, RangeKey,
-    Service,
+    Backend, BackendKey, Frontend, FrontendKey, Member, MemberKey, PortUse, RangeKey, Service,
+    port_range,
 };
 
 use crate::dataplane::Maps;
@@ -18,8 +18,8 @@ pub struct Contents {
     pub(super) members: HashMap<MemberKey, Member>,
     /// By list, sorted.
     pub(super) ranges: HashMap<u64, Vec<RangeKey>>,
-    /// Only the ports of frontends.
-    pub(super) ports: HashMap<u16, PortUse>,
+    /// Only the elements that frontends need.
+    pub(super) ports: HashMap<u32, PortUse>,
 }
 
 impl Contents {
@@ -37,9 +37,10 @@ impl Contents {
             contents.ranges.entry(key.list).or_default().push(key);
         }
         contents.ranges.values_mut().for_each(|list| list.sort_unstable());
-        for port in contents.frontends.keys().map(|key| key.port) {
-            if let std::collections::hash_map::Entry::Vacant(place) = contents.ports.entry(port) {
-                place.insert(maps.ports.get(&port.into())?.unwrap_or_default());
+        let indexes = contents.frontends.keys().map(index_of).chain([port_range::ANY_RANGE]);
+        for index in indexes {
+            if let std::collections::hash_map::Entry::Vacant(place) = contents.ports.entry(index) {
+                place.insert(maps.ports.get(&index)?.unwrap_or_default());
             }
         }
         Ok(contents)
@@ -59,10 +60,20 @@ impl Contents {
         self.ranges.get(&id).map_or(&[], Vec::as_slice)
     }
 
-    /// Whether the programs look for a frontend at `key` at all.
-    pub(super) fn flags_port(&self, key: &FrontendKey) -> bool {
-        let flags = self.ports.get(&key.port).copied().unwrap_or_default();
-        let flag = if key.address == Address::ANY { flags.node_port } else { flags.frontend };
-        key.port == 0 || flag == 1
+    /// Whether the programs look for this frontend at all.
+    pub(super) fn flags_port(&self, frontend: &Frontend) -> bool {
+        let flags = |index| self.ports.get(&index).copied().unwrap_or_default();
+        let found = flags(index_of(&frontend.key));
+        let mut needed = found;
+        if frontend.key.is_range() {
+            needed.add_range(frontend);
+            return needed == found && flags(port_range::ANY_RANGE).announces_ranges();
+        }
+        needed.add_port(frontend);
+        frontend.key.port == 0 || needed == found
     }
+}
+
+fn index_of(key: &FrontendKey) -> u32 {
+    if key.is_range() { port_range::index(&key.address) } else { key.port.into() }
 }

@@ -14,7 +14,7 @@ use weir_abi::{Address, Backend, Frontend, FrontendKey, MemberKey, RangeKey, Ser
 
 pub use contents::Contents;
 
-use crate::model::{Mode, Model, ServiceView, describe_frontend};
+use crate::model::{Mode, Model, ServiceView, describe_frontend, key_of_range};
 use crate::plan::{RangeList, Target};
 
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
@@ -104,7 +104,7 @@ impl<'a> Check<'a> {
             }
         }
         for wanted in &target.frontends {
-            let entry = format!("frontend {}", describe_frontend(&wanted.key));
+            let entry = entry_of(wanted);
             let Some(found) = self.maps.frontends.get(&wanted.key) else {
                 self.add(name, entry, State::Missing, String::new());
                 continue;
@@ -154,16 +154,17 @@ impl<'a> Check<'a> {
             compare("policy Local", found.local_policy == 1, wanted.local_policy == 1),
             compare("algorithm", is.algorithm.name(), should.algorithm.name()),
             compare("external traffic", is.external_traffic.name(), should.external_traffic.name()),
+            compare("failover", is.failover, should.failover),
             compare("affinity seconds", seconds(found), seconds(wanted)),
             compare("endpoints somewhere", found.has_endpoints == 1, wanted.has_endpoints == 1),
-            (!self.maps.flags_port(&wanted.key)).then(|| "weir_ports hides its port".into()),
+            (!self.maps.flags_port(wanted)).then(|| "weir_ports hides its port".into()),
         ]
         .into_iter()
         .flatten()
         .collect();
         // The traffic slot is the agent's to choose.
         if details.is_empty() && (Frontend { traffic_slot: 0, ..*found }) != *wanted {
-            details.push("its kind or one of its IDs differs".into());
+            details.push("its weights, its kind or one of its IDs differs".into());
         }
         details
     }
@@ -174,7 +175,7 @@ impl<'a> Check<'a> {
         for (key, frontend) in &maps.frontends {
             ports.insert(frontend.service_port, frontend.service);
             if !self.frontends.contains(key) {
-                let entry = format!("frontend {}", describe_frontend(key));
+                let entry = entry_of(&Frontend { key: *key, ..*frontend });
                 let owner = maps.name_of(frontend.service);
                 self.add(owner.as_deref(), entry, State::Unexpected, String::new());
             }
@@ -192,6 +193,12 @@ impl<'a> Check<'a> {
             }
         }
     }
+}
+
+fn entry_of(frontend: &Frontend) -> String {
+    let key = frontend.key;
+    let key = if key.is_range() { key_of_range(key, &frontend.ports()) } else { key };
+    format!("frontend {}", describe_frontend(&key))
 }
 
 fn member(key: &MemberKey) -> String {

@@ -1,4 +1,4 @@
-use weir_abi::{BackendKey, PortUse};
+use weir_abi::BackendKey;
 
 use super::*;
 use crate::model::tests::{
@@ -20,8 +20,7 @@ pub fn programmed(model: &Model) -> Contents {
         }
         for frontend in target.frontends {
             maps.frontends.insert(frontend.key, Frontend { traffic_slot: 1, ..frontend });
-            maps.ports
-                .insert(frontend.key.port, PortUse { frontend: 1, node_port: 1, reserved: [0; 6] });
+            maps.ports.entry(frontend.key.port.into()).or_default().add_port(&frontend);
         }
     }
     maps

@@ -149,7 +149,7 @@ impl Object for Service {
         let kind = kind.unwrap_or(ServiceType::ClusterIp);
         let cluster_ips = spec.cluster_ips(&mut faults);
         let external_ips = spec.external_ips.iter();
-        let annotations = annotations::read(&meta, &mut faults);
+        let annotations = annotations::of_service(&meta, &mut faults);
         let mut is_local = |field, text| faults.check(field, text, local_policy) == Some(true);
         let event = Event::Service(Box::new(model::Service {
             key: meta.key(),
@@ -170,7 +170,7 @@ impl Object for Service {
                 .port("spec.healthCheckNodePort", spec.health_check_node_port),
             invalid: faults.0.into(),
         }));
-        Update { event, annotations }
+        Update { annotations, ..event.into() }
     }
 }
 

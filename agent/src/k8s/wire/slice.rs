@@ -3,8 +3,8 @@ use serde::Deserialize;
 use weir_abi::family;
 
 use super::intern::{self, Pools};
-use super::{Faults, Meta, Object, address, nullable, number};
-use crate::model::{self, Event, ObjectName, Resource, Update};
+use super::{Faults, Meta, Object, address, annotations, nullable, number};
+use crate::model::{self, Event, ObjectName, Resource, SliceDetails, Update};
 
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 const HEADLESS_LABEL: &str = "service.kubernetes.io/headless";
@@ -33,10 +33,20 @@ pub struct Endpoint {
     addresses: Vec<String>,
     #[prost(message, optional, tag = "2")]
     conditions: Option<Conditions>,
+    #[prost(message, optional, tag = "4")]
+    target_ref: Option<Reference>,
     #[prost(string, optional, tag = "6")]
     node_name: Option<String>,
     #[prost(message, optional, tag = "8")]
     hints: Option<Hints>,
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default)]
+struct Reference {
+    #[prost(string, tag = "3")]
+    #[serde(deserialize_with = "nullable")]
+    name: String,
 }
 
 #[derive(Deserialize, Message)]
@@ -103,10 +113,18 @@ impl Object for Slice {
         let (mut faults, pools) = (Faults::default(), &mut *intern::pools());
         let ports = self.ports.iter().filter_map(|port| port.convert(&mut faults, pools)).collect();
         let mut endpoints = Vec::with_capacity(self.endpoints.len());
-        let listed = self.endpoints.into_iter();
-        endpoints.extend(listed.filter_map(|one| one.convert(family, &mut faults, pools)));
+        let mut pods = String::new();
+        for mut listed in self.endpoints {
+            let pod = listed.target_ref.take().unwrap_or_default().name;
+            if let Some(endpoint) = listed.convert(family, &mut faults, pools) {
+                endpoints.push(endpoint);
+                pods.extend([pod.lines().next().unwrap_or_default(), "\n"]);
+            }
+        }
+        let weight = annotations::weight_of_slice(&meta, &mut faults);
+        let details = SliceDetails { weight, pods: pods.trim_end().into() };
         let triggered = meta.annotation(TRIGGER_ANNOTATION).and_then(|text| text.parse().ok());
-        Event::Slice(model::Slice {
+        let event = Event::Slice(model::Slice {
             key: meta.key(),
             service: ObjectName::new(&meta.namespace, service),
             family,
@@ -114,8 +132,8 @@ impl Object for Slice {
             endpoints: endpoints.into(),
             triggered: triggered.map(|time: jiff::Timestamp| time.into()),
             invalid: faults.0.into(),
-        })
-        .into()
+        });
+        Update { details, ..event.into() }
     }
 }
 

@@ -9,7 +9,7 @@ fn annotate(model: &mut Model, annotations: &str, spec: &str) -> bool {
     let yaml = format!(
         "kind: Service\nmetadata: {{name: web, annotations: {{{annotations}}}}}\nspec: {{{spec}}}"
     );
-    model.update(crate::k8s::parse_updates(&yaml).unwrap().remove(0))
+    update(model, &yaml)
 }
 
 fn balancing(model: &Model) -> (Algorithm, ExternalTraffic) {
@@ -21,7 +21,7 @@ fn balancing(model: &Model) -> (Algorithm, ExternalTraffic) {
 fn an_annotation_overrides_the_default_and_a_bad_one_counts_as_absent() {
     let mut model = model(Policy::new(NODE), []);
     let (algorithm, external_traffic) = (Algorithm::Maglev, ExternalTraffic::Tunnel);
-    model.set_defaults(Balancing { algorithm, external_traffic });
+    model.set_defaults(Balancing { algorithm, external_traffic, failover: true });
     for (annotations, expected, faults) in [
         ("", (algorithm, external_traffic), &[][..]),
         ("weir/algorithm: ' Source-Hash '", (Algorithm::SourceHash, external_traffic), &[]),
@@ -30,8 +30,17 @@ fn an_annotation_overrides_the_default_and_a_bad_one_counts_as_absent() {
             "weir/algorithm: maglve, weir/external-traffic: dsr",
             (algorithm, ExternalTraffic::Dsr),
             &[
-                "weir/algorithm \"maglve\" is ignored: it is not one of random, maglev, source-hash; \
+                "weir/algorithm \"maglve\" is ignored: it is not one of random, maglev, source-hash, round-robin, least-connections; \
                did you mean maglev?",
+            ],
+        ),
+        (
+            "weir/failover: flase, weir/weights: 'web-*=120', weir/port-ranges: 'UPD/1-9'",
+            (algorithm, external_traffic),
+            &[
+                "weir/failover \"flase\" is ignored: it is not one of true, false; did you mean false?",
+                "weir/weights \"web-*=120\" is ignored: it has a share that is not a whole number from 0 to 100",
+                "weir/port-ranges \"UPD/1-9\" is ignored: it has an unknown protocol; did you mean UDP?",
             ],
         ),
         (
@@ -39,8 +48,8 @@ fn an_annotation_overrides_the_default_and_a_bad_one_counts_as_absent() {
             (algorithm, external_traffic),
             &[
                 "metadata.annotations \"weir/external-trafic\" is ignored: it is not one of \
-                 weir/algorithm, weir/external-traffic; did you mean weir/external-traffic?",
-                "weir/algorithm \"\" is ignored: it is not one of random, maglev, source-hash",
+                 weir/algorithm, weir/external-traffic, weir/failover, weir/weights, weir/port-ranges; did you mean weir/external-traffic?",
+                "weir/algorithm \"\" is ignored: it is not one of random, maglev, source-hash, round-robin, least-connections",
             ],
         ),
     ] {
@@ -92,4 +101,16 @@ fn a_service_that_tunnels_names_its_backends_nodes_and_keeps_those_that_may_hold
     );
     // Nodes of different releases must agree on it.
     assert_eq!(there, 0xa50b_c56c);
+}
+
+#[test]
+fn the_manual_has_a_sound_example_of_each() {
+    let page = include_str!("../../../../docs/annotations.md");
+    let examples = page.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let updates: Vec<_> =
+        examples.flat_map(|yaml| crate::k8s::parse_updates(yaml).unwrap()).collect();
+    assert_eq!(updates.len(), page.matches("\n## weir/").count());
+    for Update { event, annotations, details } in updates {
+        assert!(annotations != Annotations::default() || details.weight.is_some(), "{event:?}");
+    }
 }

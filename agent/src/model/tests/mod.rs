@@ -4,7 +4,9 @@ mod annotations;
 mod claims;
 mod frontends;
 mod history;
+mod ranges;
 mod selection;
+mod weights;
 
 use super::*;
 
@@ -19,6 +21,11 @@ pub fn event(yaml: &str) -> Event {
         crate::k8s::parse_manifest(yaml).unwrap_or_else(|error| panic!("{error}\n{yaml}"));
     assert_eq!(events.len(), 1, "{yaml}");
     events.remove(0)
+}
+
+/// Gives the model an object with all that it says, and returns whether that changed the model.
+fn update(model: &mut Model, yaml: &str) -> bool {
+    model.update(crate::k8s::parse_updates(yaml).unwrap().remove(0))
 }
 
 /// `meta` and `spec` are the insides of flow mappings, and `ingress` that of a sequence.

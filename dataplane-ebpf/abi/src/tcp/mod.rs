@@ -13,6 +13,7 @@ use segment::{SILENCE, fact};
 pub use segment::{Segment, flags};
 pub use time_wait::*;
 
+use crate::backend_id::{KEEPS_PORT, MAY_MOVE};
 use crate::{Flow, state, tick};
 
 /// How far past the backend's first sequence number the client's first acknowledgement may be.
@@ -133,10 +134,11 @@ fn observe_syn(own: &mut Flow, peer: &mut Flow, current: u8, syn: &Segment) -> E
     } else if !syn.has(flags::ACK) {
         Event::Nothing
     } else if current <= state::REPLIED {
+        (own.finished, peer.finished) = (own.finished & !MAY_MOVE, peer.finished & !MAY_MOVE);
         Event::Answered
     } else if peer.finished & (fact::SYN | fact::CHALLENGED) != 0 {
         // Both ends had forgotten the connection, and have begun another on its ports.
-        (own.finished, peer.finished) = (0, 0);
+        (own.finished, peer.finished) = (own.finished & KEEPS_PORT, peer.finished & KEEPS_PORT);
         Event::Progress
     } else {
         Event::Nothing
@@ -227,4 +229,32 @@ pub const fn is_superseded(own: &Flow, peer: &Flow, sequence: u32, now: u32) -> 
                 && tick::since(peer.seen, now) > SILENCE
         }
     }
+}
+
+/// Whether a bare SYN with this sequence number repeats one that the backend has refused or ignored,
+/// on a flow that may move.
+#[inline]
+pub const fn is_retry(request: &Flow, reply: &Flow, sequence: u32, now: u32) -> bool {
+    let has_waited = tick::since(request.created, now) >= crate::health::SHORTEST_RETRY;
+    request.may_move()
+        && request.reply == 0
+        && reply.handshake == sequence
+        && (request.state == state::RESET || request.state == state::OPENING && has_waited)
+}
+
+/// Makes a reply entry one that turns a late answer away, and holds its port against nobody.
+#[inline]
+pub const fn abandon(reply: &mut Flow) {
+    (reply.state, reply.finished) = (state::CLOSED, fact::LAST_ACK | fact::PASSIVE_CLOSE);
+}
+
+/// Whether the backend of an open connection owes an acknowledgement, and has been silent for longer
+/// than its entry may lag. It is then stuck at `reply.handshake`.
+#[inline]
+pub const fn is_stalled(request: &Flow, reply: &Flow, now: u32) -> bool {
+    matches!(request.state, state::ESTABLISHED | state::HALF_CLOSED)
+        && request.sent() != 0
+        && reply.sent() != 0
+        && request.sent().wrapping_sub(reply.handshake).cast_signed() > 0
+        && tick::since(reply.seen, now) > tick::SECOND
 }

@@ -92,6 +92,10 @@ impl PortUse {
     }
 }
 
+// In `Flow::finished`.
+const RETURNS: u8 = 1;
+const AWAITS_CLAIM: u8 = 1 << 1;
+
 /// An entry of [`Forwarding::IntoTunnel`] has no peer, and translates nothing. `to` holds the outer
 /// addresses and the backend's port, and the next hop's MTU is what the tunnel leaves.
 #[doc(hidden)]
@@ -100,7 +104,30 @@ impl Flow {
     pub const fn send_into_tunnel(&mut self, backend: &Backend, returns: bool) {
         self.set_forwarding(Forwarding::IntoTunnel);
         (self.to.destination, self.to.destination_port) = (backend.address, backend.port);
-        (self.handshake, self.finished) = (backend.node(), returns as u8);
+        self.handshake = backend.node();
+        self.finished = self.finished & !RETURNS | if returns { RETURNS } else { 0 };
+    }
+
+    /// Whether it was stored for its first packet, and its backend's node has yet to claim it.
+    #[inline]
+    pub const fn awaits_claim(&self) -> bool {
+        self.finished & AWAITS_CLAIM != 0
+    }
+
+    #[inline]
+    pub const fn set_awaits_claim(&mut self, awaits: bool) {
+        self.finished = self.finished & !AWAITS_CLAIM | if awaits { AWAITS_CLAIM } else { 0 };
+    }
+
+    /// The sequence number of the last segment that was checked, or of the SYN until the claim.
+    #[inline]
+    pub const fn last_sequence(&self) -> u32 {
+        self.reserved
+    }
+
+    #[inline]
+    pub const fn set_last_sequence(&mut self, sequence: u32) {
+        self.reserved = sequence;
     }
 
     #[inline]
@@ -111,7 +138,7 @@ impl Flow {
     /// Whether the replies come back through the tunnel.
     #[inline]
     pub const fn replies_return(&self) -> bool {
-        self.finished != 0
+        self.finished & RETURNS != 0
     }
 
     /// Whether its requests may as well come out of the tunnel: they reach the backend with the

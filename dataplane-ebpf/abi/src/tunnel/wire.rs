@@ -43,6 +43,8 @@ pub mod flag {
     pub const RETURNS: u8 = 1 << 1;
     /// The entry node has an entry for the flow, and needs no claim.
     pub const TRACKED: u8 = 1 << 2;
+    /// The entry node has another backend, should this one fail.
+    pub const MAY_MOVE: u8 = 1 << 3;
 }
 
 /// From the UDP header to the end of the option. Numbers are in network order.
@@ -57,7 +59,7 @@ pub struct Header {
     pub flags: u8,
     /// How many backends the entry node has tried by their ranks.
     pub tries: u8,
-    /// In a claim, the flow's [`state`](crate::state).
+    /// In a claim, the flow's [`state`](crate::state). In a refusal, the backend's failure, if it has failed.
     pub state: u8,
     pub reserved: u8,
     pub class: u16,
@@ -81,6 +83,11 @@ impl Header {
         self.geneve = [OPTION_LENGTH + 1, 0];
         self.ethertype = if family == family::IPV4 { 0x0800_u16 } else { 0x86dd }.to_be();
         (self.class, self.option_length) = (OPTION_CLASS.to_be(), OPTION_LENGTH);
+    }
+
+    /// What a UDP socket sends or receives of it.
+    pub fn payload(&mut self) -> &mut [u8] {
+        &mut bytemuck::bytes_of_mut(self)[core::mem::offset_of!(Self, geneve)..]
     }
 
     #[inline]
@@ -139,7 +146,9 @@ impl Envelope {
         (self.source, self.destination) = (flow.to.source, flow.to.destination);
         let header = &mut self.header;
         (header.kind, header.state, header.reserved) = (kind::REQUEST, 0, 0);
-        header.flags = flags | if flow.replies_return() { flag::RETURNS } else { 0 };
+        header.flags = flags
+            | if flow.replies_return() { flag::RETURNS } else { 0 }
+            | if flow.may_move() { flag::MAY_MOVE } else { 0 };
         header.port = flow.to.destination_port.to_be();
         header.mtu = u16::try_from(flow.next_hop.mtu).unwrap_or(u16::MAX).to_be();
         header.node = flow.backend_node().to_be();

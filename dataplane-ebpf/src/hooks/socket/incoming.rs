@@ -14,8 +14,8 @@ const IPPROTO_MPTCP: u32 = 262;
 #[inline(always)]
 pub fn show_sender<const FAMILY: u8>(call: SocketCall<FAMILY>) {
     if !show_frontend(call, call.socket()) {
-        let port = maps::port_use(call.peer().1);
-        if port.frontend | port.node_port != 0 {
+        let (address, port) = call.peer();
+        if maps::may_be_served(&address, port) {
             note_untranslated_sender(call);
         }
     }

@@ -7,7 +7,7 @@ use aya_ebpf::bindings::{__sk_buff, TC_ACT_UNSPEC};
 use weir_abi::side::{EGRESS, INGRESS};
 
 use super::{
-    fast_path, open, probe,
+    failover, fast_path, open, probe,
     scratch::Scratch,
     slow_path,
     step::Step,
@@ -26,7 +26,7 @@ macro_rules! chain {
         chain! {
             $name, INGRESS, $network,
             [
-                slow_path::parse, mouth::unwrap, entry::send_back, tracked::find, entry::follow,
+                slow_path::parse, mouth::unwrap, entry::send_back, tracked::find, failover::observe, entry::follow,
                 entry::enter, entry::seek, backend::accept, untracked::classify, open::balance,
                 entry::dispatch, open::draft, open::take_port, open::store, open::evict,
                 slow_path::translate_and_send, backend::attend, backend::deliver, mouth::wrap,
@@ -36,6 +36,7 @@ macro_rules! chain {
             Receive => unwrap, Parse => parse,
             Return => send_back,
             Track => find,
+            Observe => observe,
             Follow => follow,
             Enter => enter,
             Seek => seek,
@@ -60,7 +61,7 @@ macro_rules! chain {
         chain! {
             $name, EGRESS, $network,
             [
-                probe::receive, slow_path::parse, tracked::find, untracked::classify, open::balance,
+                probe::receive, slow_path::parse, tracked::find, failover::observe, untracked::classify, open::balance,
                 open::draft, open::take_port, open::store, open::evict,
                 slow_path::translate_and_send, backend::attend, backend::deliver, mouth::wrap,
                 mouth::split, slow_path::conclude
@@ -68,6 +69,7 @@ macro_rules! chain {
             Learn => receive,
             Parse => parse,
             Track => find,
+            Observe => observe,
             Classify => classify,
             Balance => balance,
             Draft => draft,

@@ -2,7 +2,7 @@
 //! Service's. What it leaves to the slow path, it leaves unchanged.
 
 use weir_abi::{
-    Flow, Forwarding, NextHop, PortUse, Presence, Reason, Rewrite, digest, family, reach, side,
+    Flow, Forwarding, NextHop, Presence, Reason, Rewrite, digest, family, reach, side,
     tunnel::{self, EntryNode},
 };
 
@@ -156,16 +156,16 @@ fn is_plainly_foreign(
     presence: Presence,
 ) -> bool {
     let (key, at_egress) = (&packet.key, side == side::EGRESS);
-    let port = || maps::port_use(key.destination_port);
     if !packet.opens() {
         return if at_egress {
-            port().frontend == 0 || foreign::is_noted(digest)
+            !maps::may_be_frontend(&key.destination, key.destination_port)
+                || foreign::is_noted(digest)
         } else {
-            !port().is_tunnelled()
+            !maps::may_be_tunnelled(key)
         };
     }
-    let PortUse { frontend, node_port, .. } = port();
-    let needs_a_look = frontend | node_port | CONFIG.only().guard_service_ranges != 0
+    let needs_a_look = maps::may_be_served(&key.destination, key.destination_port)
+        || CONFIG.only().guard_service_ranges != 0
         || !at_egress && key.destination_port == tunnel::PORT
         || presence::of(digest::of_reply(digest)).is_possible()
         || at_egress

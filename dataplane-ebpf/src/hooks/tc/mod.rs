@@ -1,7 +1,9 @@
 //! The tc programs. A packet takes the fast path if it can, and the slow path's steps otherwise.
 
 mod chain;
+mod failover;
 mod fast_path;
+mod moved;
 mod neighbours;
 mod open;
 mod probe;

@@ -1,6 +1,9 @@
 //! Opens a flow: gives it a backend and a plan, and stores it.
 
-use weir_abi::{Flow, Reason, device_role, flow_kind, protocol, tunnel::kind};
+use weir_abi::{
+    Flow, Reason, device_role, flow_kind, protocol,
+    tunnel::{flag, kind},
+};
 
 use super::{
     scratch::{Errand, Scratch},
@@ -64,7 +67,7 @@ fn not_stored(scratch: &mut Scratch, reason: Reason) -> Step {
     }
 }
 
-/// A flow that is not weir's can do without its null binding.
+/// A flow that needs no translation can do without its entries.
 #[inline(always)]
 fn give_up(scratch: &mut Scratch, reason: Reason) -> Step {
     if scratch.connection.flow.kind == flow_kind::MASQUERADE {
@@ -79,7 +82,9 @@ pub fn store(_: &Hook, scratch: &mut Scratch) -> Step {
     let kind = connection.flow.kind;
     match create::store_request(packet, connection, draft) {
         Err(reason) => return not_stored(scratch, reason),
-        Ok(()) if new_flow.port == SourcePort::Own => return Step::Pass,
+        Ok(()) if new_flow.port == SourcePort::Own && kind == flow_kind::FOREIGN => {
+            return Step::Pass;
+        }
         Ok(()) if connection.opened => count_opened(scratch),
         Ok(()) if kind == flow_kind::FOREIGN => report::count(Reason::FlowRenumbered),
         Ok(()) => {}
@@ -102,15 +107,23 @@ pub fn balance(hook: &Hook, scratch: &mut Scratch) -> Step {
         hook.at_ingress() && selected.is_ok() && scratch.selection.frontend.balancing().tunnels();
     let way = if asks_for_tunnel { entry::way(hook, scratch, client) } else { Way::Usual };
 
-    let Scratch { packet, connection, selection, route, new_flow, passage, .. } = scratch;
+    let Scratch { packet, connection, selection, route, new_flow, passage, envelope, .. } = scratch;
     if asks_for_tunnel && way != Way::Tunnel && passage.arrival != kind::REQUEST {
         lb::confirm_choice(&packet.key, &selection.frontend, &selection.backend);
     }
     let masquerade = way == Way::Usual && lb::masquerades(&packet.key, client, selection);
+    let may_move = if hook.at_ingress() && passage.arrival == kind::REQUEST {
+        envelope.header.has(flag::MAY_MOVE)
+    } else {
+        selected.is_ok() && lb::may_move(packet, connection.digest, client, selection)
+    };
+    if selected.is_ok() {
+        selection.note_opening();
+    }
     if new_flow.follows_ended {
         if selected.is_ok()
             && would_be_the_same(&connection.flow, selection, masquerade)
-            && create::reuse(packet, connection)
+            && create::reuse(packet, connection, may_move)
         {
             count_opened(scratch);
             return Step::Forward;
@@ -124,8 +137,10 @@ pub fn balance(hook: &Hook, scratch: &mut Scratch) -> Step {
     if let Err(reason) = selected {
         return scratch.fail(reason);
     }
+    flow.set_marks(may_move, frontend.key.is_range());
     if way == Way::Tunnel {
         entering::aim(flow, frontend, backend);
+        flow.set_awaits_claim(frontend.balancing().algorithm.has_memory());
         passage.errand = Errand::Open;
         return Step::Dispatch;
     }
@@ -153,6 +168,7 @@ fn would_be_the_same(old: &Flow, selection: &Selection, masquerade: bool) -> boo
         && old.to.destination_port == selection.backend.port
         && (old.masquerade != 0) == masquerade
         && old.service == selection.frontend.service
+        && old.keeps_port() == selection.frontend.key.is_range()
         && old.traffic_slot == selection.frontend.traffic_slot
 }
 

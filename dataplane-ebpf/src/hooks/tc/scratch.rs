@@ -28,6 +28,7 @@ pub struct Scratch {
     /// A probe's flow, as the stack sees its requests.
     pub stack_tuple: FlowKey,
     pub outcome: Reason,
+    pub observation: Observation,
     pub passage: Passage,
     pub envelope: Envelope,
     pub layers: Layers,
@@ -54,6 +55,32 @@ impl Scratch {
         (flow.service, flow.reply, *opened) = (service, 0, false);
         self.fail(reason)
     }
+}
+
+/// What a packet of a Service's flow tells of its backend.
+#[derive(Clone, Copy)]
+pub struct Observation {
+    pub sign: Sign,
+    /// The flow's, after the packet.
+    pub state: u8,
+    /// How far the backend has acknowledged.
+    pub acknowledged: u32,
+}
+
+#[repr(u8)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sign {
+    None,
+    /// It has changed the flow's state.
+    State,
+    /// It is an ICMP error about a request.
+    Error,
+    /// It repeats a SYN that the backend has refused or ignored.
+    Retry,
+    /// It is a datagram of a flow that gets no answer.
+    Unanswered,
+    /// The backend owes an acknowledgement.
+    Stalled,
 }
 
 /// What the tunnel has to do with the packet in hand.
@@ -97,6 +124,7 @@ pub enum Exit {
 
 /// What is known of a flow that is yet to be stored.
 #[derive(Clone, Copy)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct NewFlow {
     pub port: SourcePort,
     /// The device that the replies should go by, or zero.
@@ -109,6 +137,8 @@ pub struct NewFlow {
     pub from_socket: bool,
     /// Whether the selection has its backend already.
     pub is_chosen: bool,
+    /// Whether the flow has just been taken from a backend that failed it.
+    pub has_moved: bool,
 }
 
 impl NewFlow {

@@ -20,6 +20,8 @@ pub enum Step {
     Return,
     /// Look for its flow.
     Track,
+    /// It tells something of its flow's backend.
+    Observe,
     /// Its flow has an entry, and the tunnel has a say in it.
     Follow,
     /// It has no flow, and may belong in the tunnel.

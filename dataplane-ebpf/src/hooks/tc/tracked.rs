@@ -2,36 +2,44 @@
 //! second, which checks that its backend and next hop still hold.
 
 use weir_abi::{
-    Flow, FlowKey, Forwarding, Frontend, Reason, flow_kind, protocol, side, state as states,
-    tcp::Event, tunnel::kind,
+    Flow, Forwarding, Reason, flow_kind, protocol, side, state as states,
+    tcp::{self, Event},
+    tick,
+    tunnel::kind,
 };
 
-use super::{scratch::Scratch, step::Step};
+use super::{
+    moved,
+    scratch::{Scratch, Sign},
+    step::Step,
+    tunnel::entry,
+};
 use crate::{
     clock,
-    conntrack::{demote, ports, socket, state, table, update},
+    conntrack::{Connection, demote, ports, state, table, update},
     context::Hook,
     forward::{plan, source},
-    lb,
     maps::{self, Only, RUNTIME},
     packet::{Packet, shape},
-    report,
+    sys,
 };
+
+/// A UDP flow whose backend has been silent for so long may move, if that backend is failing.
+const UNANSWERED: u32 = 3 * tick::SECOND;
 
 #[inline(always)]
 pub fn find(hook: &Hook, scratch: &mut Scratch) -> Step {
     let next = find_and_check(hook, scratch);
     let concerns_tunnel = hook.at_ingress()
         && next == Step::Classify
-        && (scratch.passage.arrival != 0
-            || maps::port_use(scratch.packet.key.destination_port).is_tunnelled());
+        && (scratch.passage.arrival != 0 || maps::may_be_tunnelled(&scratch.packet.key));
     if concerns_tunnel { Step::Enter } else { next }
 }
 
 #[inline(always)]
 fn find_and_check(hook: &Hook, scratch: &mut Scratch) -> Step {
     let Scratch { packet, connection, route, new_flow, passage, selection, .. } = scratch;
-    (new_flow.follows_ended, new_flow.is_chosen) = (false, false);
+    (new_flow.follows_ended, new_flow.is_chosen, new_flow.has_moved) = (false, false, false);
     connection.start(packet, clock::now());
     route.forget();
     let mut found = connection.look_up(packet);
@@ -50,7 +58,7 @@ fn find_and_check(hook: &Hook, scratch: &mut Scratch) -> Step {
         return Step::Follow;
     }
     if hook.at_ingress()
-        && is_of_later_connection(packet, &connection.flow, &mut selection.frontend)
+        && entry::is_of_later_connection(packet, &connection.flow, &mut selection.frontend)
     {
         table::retire(&packet.key, &connection.flow);
         return Step::Classify;
@@ -68,20 +76,6 @@ fn find_and_check(hook: &Hook, scratch: &mut Scratch) -> Step {
     } else {
         check_and_update(hook, scratch, entry)
     }
-}
-
-/// Whether the segment is of a connection that began at another node, after this flow had ended.
-#[inline(always)]
-fn is_of_later_connection(packet: &Packet, flow: &Flow, frontend: &mut Frontend) -> bool {
-    flow.state >= states::CLOSED
-        && flow.reply == 0
-        && packet.key.protocol == protocol::TCP
-        && packet.has_transport_header()
-        && !packet.opens()
-        && flow.is_beyond_its_end(&packet.segment)
-        && maps::port_use(packet.key.destination_port).is_tunnelled()
-        && lb::frontend::find_of_any_node(&packet.key, frontend)
-        && frontend.balancing().tunnels()
 }
 
 #[inline(always)]
@@ -107,7 +101,7 @@ fn is_on_another_port(hook: &Hook, packet: &Packet, flow: &Flow) -> bool {
 
 #[inline(always)]
 fn check_and_update(hook: &Hook, scratch: &mut Scratch, entry: &mut Flow) -> Step {
-    let Scratch { packet, connection, route, selection, draft, .. } = scratch;
+    let Scratch { packet, connection, route, selection, draft, observation, .. } = scratch;
     // Read first: a bump from here on is for the next packet to see.
     let generation = RUNTIME.only().generation;
     let fresh = state::is_checked(&connection.flow, generation, connection.now);
@@ -119,6 +113,14 @@ fn check_and_update(hook: &Hook, scratch: &mut Scratch, entry: &mut Flow) -> Ste
             // It only holds a port. The client's ports are another connection's by now.
             return scratch.fail(Reason::UnknownFlow);
         }
+        if packet.opens()
+            && packet.key.protocol != protocol::UDP
+            && peer.as_ref().is_some_and(|peer| {
+                tcp::is_retry(&connection.flow, peer, packet.segment.sequence, connection.now)
+            })
+        {
+            return observe(scratch, Sign::Retry);
+        }
         let ended = match &peer {
             Some(peer) => packet.opens() && update::has_ended(packet, connection, peer),
             // The other direction was evicted. A confirmed flow's is being replaced.
@@ -128,7 +130,9 @@ fn check_and_update(hook: &Hook, scratch: &mut Scratch, entry: &mut Flow) -> Ste
             scratch.new_flow.follows_ended = true;
             return Step::Classify;
         }
-        if ended || !fresh && must_move(hook, packet, &connection.flow, &mut selection.frontend) {
+        if ended
+            || !fresh && moved::must_move(hook, packet, &connection.flow, &mut selection.frontend)
+        {
             table::retire(&packet.key, &connection.flow);
             return Step::Classify;
         }
@@ -158,60 +162,52 @@ fn check_and_update(hook: &Hook, scratch: &mut Scratch, entry: &mut Flow) -> Ste
             update::refresh(entry, connection, generation);
         }
     }
-    match peer.map(|peer| update::advance(hook, packet, connection, entry, peer)) {
-        Some(Event::Challenged) if ports::is_borrowed(&packet.key, &connection.flow) => {
+    let Some(peer) = peer else {
+        let is_told = packet.shape == shape::ICMP_ERROR && connection.flow.reply != 0;
+        return observe(scratch, if is_told { Sign::Error } else { Sign::None });
+    };
+    // In the scratch, where the verifier does not follow each of its values through what comes next.
+    observation.sign = if fresh { Sign::None } else { silence(packet, connection, peer) };
+    observation.acknowledged = peer.handshake;
+    match update::advance(hook, packet, connection, entry, peer) {
+        Event::Challenged if ports::is_borrowed(&packet.key, &connection.flow) => {
             // The client would answer with an RST, which would end the other connection.
             table::remove(&packet.key, &connection.flow);
             scratch.fail(Reason::PortInUse)
         }
-        Some(Event::Leftover) if connection.flow.kind != flow_kind::FOREIGN => {
+        Event::Leftover if connection.flow.kind != flow_kind::FOREIGN => {
             scratch.fail(Reason::UnknownFlow)
         }
-        _ => Step::Forward,
+        _ => {
+            observation.state = entry.state;
+            let has_changed = observation.state != connection.flow.state;
+            let sign = if has_changed { Sign::State } else { sys::read_once(&observation.sign) };
+            observe(scratch, sign)
+        }
     }
-}
-
-/// Whether this is a UDP flow that has lost its frontend, backend or source address.
-#[inline(never)]
-pub(super) fn must_move(
-    hook: &Hook,
-    packet: &Packet,
-    flow: &Flow,
-    frontend: &mut Frontend,
-) -> bool {
-    let key = &packet.key;
-    if key.protocol != protocol::UDP || flow.reply != 0 {
-        return false;
-    }
-    let has_node_source = match flow.forwarding() {
-        Forwarding::Hairpin
-        | Forwarding::RedirectToIngress
-        | Forwarding::IntoTunnel
-        | Forwarding::FromTunnel => false,
-        Forwarding::Stack | Forwarding::Direct => flow.to.source != key.source,
-    };
-    let moves = has_node_source && maps::local_address(&flow.to.source, key.family).is_none()
-        || has_lost_backend(hook, key, flow, frontend);
-    if moves {
-        report::count(Reason::FlowMoved);
-    }
-    moves
 }
 
 #[inline(always)]
-fn has_lost_backend(hook: &Hook, key: &FlowKey, flow: &Flow, frontend: &mut Frontend) -> bool {
-    let translated = if hook.at_ingress() { None } else { socket::of_packet(hook.skb, key) };
-    let found = match translated {
-        Some(last) => lb::frontend::find_at(&last.frontend, last.frontend_port, key, frontend),
-        None if hook.at_ingress() && flow.forwarding() == Forwarding::FromTunnel => {
-            lb::frontend::find_of_any_node(key, frontend)
+fn observe(scratch: &mut Scratch, sign: Sign) -> Step {
+    scratch.observation.sign = sign;
+    let is_of_service = scratch.connection.flow.kind == flow_kind::SERVICE;
+    if sign != Sign::None && is_of_service { Step::Observe } else { Step::Forward }
+}
+
+/// Whether the packet is a request that follows others to which the backend has said nothing.
+#[inline(always)]
+fn silence(packet: &Packet, connection: &Connection, reply: &Flow) -> Sign {
+    let (flow, now) = (&connection.flow, connection.now);
+    let is_silent = || flow.state == states::OPENING || tick::since(reply.seen, now) > UNANSWERED;
+    match packet.key.protocol {
+        _ if flow.reply != 0 => Sign::None,
+        protocol::UDP if flow.may_move() && is_silent() => Sign::Unanswered,
+        // In the tunnel, the entry node sees to it.
+        protocol::TCP
+            if flow.forwarding() != Forwarding::FromTunnel && tcp::is_stalled(flow, reply, now) =>
+        {
+            Sign::Stalled
         }
-        None if flow.kind == flow_kind::SERVICE => lb::frontend::find(key, frontend),
-        None => return false,
-    };
-    if found {
-        !lb::still_serves(frontend, &flow.to.destination, flow.to.destination_port)
-    } else {
-        flow.kind == flow_kind::SERVICE
+        _ => Sign::None,
     }
 }

@@ -1,6 +1,6 @@
 //! Finishes at egress what `connect` or `sendmsg` could not do for one of the node's sockets.
 
-use weir_abi::{device_role, flow_kind, protocol};
+use weir_abi::{device_role, flow_kind, policy::Client, protocol};
 
 use super::scratch::Scratch;
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     },
     context::Hook,
     forward::source,
-    lb,
+    lb::{self, Selection},
     maps::{DEVICES, Lookup, Only, RUNTIME},
 };
 
@@ -22,19 +22,21 @@ pub enum Needs {
     Backend,
     /// The flow that masquerades it has been begun.
     Source,
+    /// The same for a flow that changes nothing, and only shows how its backend fares.
+    Watching,
 }
 
 #[inline(always)]
 pub fn check(hook: &Hook, scratch: &mut Scratch, last: &mut Translation) -> Needs {
     let Scratch { packet, connection, selection, route, new_flow, .. } = scratch;
-    let (key, frontend) = (&packet.key, &mut selection.frontend);
+    let (key, Selection { frontend, backend }) = (&packet.key, &mut *selection);
     // Read first: a bump from here on is for the next packet to see.
     let generation = RUNTIME.only().generation;
     if core::mem::take(&mut new_flow.follows_ended) {
         table::retire(key, &connection.flow);
     }
     let here = hook.skb.ifindex();
-    let may_have_left = key.protocol == protocol::UDP;
+    let is_udp = key.protocol == protocol::UDP;
     let mut masquerade = false;
     if last.has(flag::MASQUERADE) && !hook.is_loopback() {
         // An unbound socket has its route's source, but equal paths may take it to another uplink.
@@ -47,21 +49,34 @@ pub fn check(hook: &Hook, scratch: &mut Scratch, last: &mut Translation) -> Need
                 && connection.flow.to.source != key.source;
         }
     }
-    if !last.has(flag::POD)
-        && (masquerade || may_have_left || last.has(flag::STAND_IN))
-        && lb::frontend::find_at(&last.frontend, last.frontend_port, key, frontend)
+    if last.has(flag::POD)
+        || !lb::frontend::find_at(&last.frontend, last.frontend_port, key, frontend)
     {
-        if last.has(flag::STAND_IN)
-            || may_have_left && !lb::still_serves(frontend, &key.destination, key.destination_port)
-        {
-            route.forget();
-            return Needs::Backend;
-        }
-        if masquerade {
-            connection.flow.service = frontend.service;
-            return Needs::Source;
-        }
+        last.set_checked(generation);
+        return Needs::Nothing;
     }
-    last.set_checked(generation);
-    Needs::Nothing
+    (backend.address, backend.port) = (key.destination, key.destination_port);
+    if last.has(flag::STAND_IN)
+        || new_flow.has_moved
+        || is_udp && !lb::still_serves(frontend, &key.destination, key.destination_port)
+        || is_udp && !hook.is_loopback() && selection.is_avoided(key)
+    {
+        route.forget();
+        return Needs::Backend;
+    }
+    // Loopback has no hook for the replies.
+    let is_watched = selection.frontend.balancing().watches_flows() && !hook.is_loopback();
+    if !masquerade && !is_watched {
+        last.set_checked(generation);
+        return Needs::Nothing;
+    }
+    if !masquerade {
+        create::begin(packet, connection, flow_kind::SERVICE);
+    }
+    let may_move = lb::may_move(packet, connection.digest, Client::Node, selection);
+    selection.note_opening();
+    let (flow, frontend) = (&mut connection.flow, &selection.frontend);
+    (flow.service, flow.traffic_slot) = (frontend.service, frontend.traffic_slot);
+    flow.set_marks(may_move, frontend.key.is_range());
+    if masquerade { Needs::Source } else { Needs::Watching }
 }

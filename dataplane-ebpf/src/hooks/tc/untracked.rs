@@ -55,6 +55,7 @@ pub fn classify(hook: &Hook, scratch: &mut Scratch) -> Step {
             Needs::Nothing => false,
             Needs::Backend => true,
             Needs::Source => return scratch.new_flow.store_as(plan::SNAT),
+            Needs::Watching => return begin_watching(scratch),
         },
         Some(_) => false,
         None => serving && is_for_frontend(hook, scratch),
@@ -145,6 +146,15 @@ fn stray(scratch: &mut Scratch) -> Step {
     let later = scratch.packet.shape == shape::LATER_FRAGMENT;
     let reason = if later { Reason::OrphanFragment } else { Reason::UnknownFlow };
     scratch.fail_untracked(scratch.selection.frontend.service, reason)
+}
+
+/// Such a flow is its own null binding.
+#[inline(always)]
+fn begin_watching(Scratch { packet, connection, new_flow, .. }: &mut Scratch) -> Step {
+    let collides = null_binding::collides(&packet.key, connection.now);
+    new_flow.port = if collides { SourcePort::Any } else { SourcePort::Own };
+    new_flow.reply_ifindex = 0;
+    Step::Draft
 }
 
 #[inline(always)]

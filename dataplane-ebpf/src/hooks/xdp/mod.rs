@@ -76,8 +76,7 @@ fn translate<'run>(
     parse::plain(bytes, ETHERNET_LENGTH, family, side::INGRESS, packet).ok_or(XDP_PASS)?;
     let digest = packet.key.digest();
     let Some(flow) = table::lookup(&packet.key, presence::of(digest)) else {
-        let is_tunnelled = maps::port_use(packet.key.destination_port).is_tunnelled();
-        return Err(if is_tunnelled { TUNNEL } else { XDP_PASS });
+        return Err(if maps::may_be_tunnelled(&packet.key) { TUNNEL } else { XDP_PASS });
     };
     let hop = &flow.next_hop;
     let has_a_way = match flow.forwarding() {

@@ -10,12 +10,7 @@ use aya_ebpf::{
     macros::btf_map,
     programs::XdpContext,
 };
-use weir_abi::{
-    Forwarding, Reason, flow_kind,
-    policy::Client,
-    reach, side,
-    tunnel::{Envelope, flag},
-};
+use weir_abi::{Forwarding, Reason, flow_kind, policy::Client, reach, side, tunnel::Envelope};
 
 use super::exit;
 use crate::{
@@ -61,22 +56,23 @@ fn wrap(frame: &XdpContext, scratch: &mut Scratch) -> Option<u32> {
     parse::plain(frame, ETHERNET_LENGTH, family, side::INGRESS, packet)?;
     (packet.end as usize <= sys::opaque(frame.data_end() - frame.data())).then_some(())?;
     connection.start(packet, clock::now());
-    let tracked = if connection.look_up(packet).is_some() {
+    let flags = if connection.look_up(packet).is_some() {
         let flow = &connection.flow;
         let is_settled = flow.forwarding() == Forwarding::IntoTunnel
             && flow.next_hop.arrival_suffix() == suffix
             && state::is_steady(flow, packet)
             && state::is_fresh(flow, RUNTIME.only().generation, connection.now);
-        is_settled.then_some(flag::TRACKED)?
+        is_settled.then_some(entering::flags_of_stored(packet, flow))?
     } else {
-        route_untracked(frame, suffix, scratch).then_some(0)?
+        route_untracked(frame, suffix, scratch)
+            .then_some(entering::opening_flag(&scratch.packet))?
     };
 
-    let Scratch { packet, connection, envelope, .. } = scratch;
+    let Scratch { packet, connection, envelope, selection, .. } = scratch;
     let (flow, hop) = (&connection.flow, &connection.flow.next_hop);
     (hop.reach == reach::XDP && packet.end - ETHERNET_LENGTH as u32 <= hop.mtu).then_some(())?;
     (envelope.header.tries, envelope.header.floor) = (0, 0);
-    envelope.address_to_backend(flow, tracked | if packet.opens() { flag::OPENS } else { 0 });
+    envelope.address_to_backend(flow, flags);
     match envelope::wrap_frame(frame, packet, connection.digest, envelope) {
         Wrapped::Untouched => return None,
         Wrapped::Yes if link::write_addresses(frame, hop).is_some() => {}
@@ -84,6 +80,7 @@ fn wrap(frame: &XdpContext, scratch: &mut Scratch) -> Option<u32> {
     }
     if connection.opened {
         notes::note(packet, connection.digest, flow);
+        selection.note_opening();
     }
     report::count(Reason::Encapsulated);
     if report::is_tracing() {
@@ -101,14 +98,15 @@ fn route_untracked(frame: &XdpContext, suffix: u16, scratch: &mut Scratch) -> bo
     {
         return false;
     }
-    create::begin(packet, connection, flow_kind::SERVICE);
-    if let Some(first) = notes::recall(packet, connection.digest, connection.now) {
-        entering::repeat(&mut connection.flow, first);
-    } else if packet.opens() && choose(packet, arrival, connection.now, selection) {
+    if !entering::repeat(packet, connection) {
+        if !packet.opens() || !choose(packet, arrival, connection.now, selection) {
+            return false;
+        }
+        create::begin(packet, connection, flow_kind::SERVICE);
+        let may_move = lb::may_move(packet, connection.digest, Client::Outside, selection);
+        connection.flow.set_marks(may_move, selection.frontend.key.is_range());
         entering::aim(&mut connection.flow, &selection.frontend, &selection.backend);
         connection.opened = true;
-    } else {
-        return false;
     }
     let flow = &mut connection.flow;
     let (end, hop) = (&flow.to.destination, &mut flow.next_hop);
@@ -123,6 +121,7 @@ fn choose(packet: &Packet, arrival: u32, now: u32, selection: &mut Selection) ->
     entering::is_open(key)
         && lb::frontend::find(key, frontend)
         && frontend.balancing().tunnels()
+        && frontend.balancing().hashes()
         && !lb::client::is_pod(key, || Some(arrival))
         && !entering::is_offered_first(packet, frontend, now)
         && lb::select_at_entry(key, Client::Outside, selection).is_ok()

@@ -1,7 +1,9 @@
 //! The part of the backend's node: it checks what the entry node chose, and follows the flow.
 
 use weir_abi::{
-    Backend, Flow, Forwarding, Reason, protocol, tick,
+    Backend, Flow, Forwarding, Reason,
+    health::Failure,
+    protocol, tick,
     tunnel::{EntryNode, Header, flag, kind},
 };
 
@@ -32,7 +34,8 @@ const SILENCE: u32 = 2 * tick::SECOND;
 #[inline(always)]
 pub fn accept(hook: &Hook, scratch: &mut Scratch) -> Step {
     let Scratch { packet, connection, envelope, selection, new_flow, .. } = scratch;
-    let (key, header, Selection { frontend, backend }) = (&packet.key, &envelope.header, selection);
+    let (key, header, Selection { frontend, backend }) =
+        (&packet.key, &envelope.header, &mut *selection);
     if packet.shape == shape::LATER_FRAGMENT {
         return scratch.fail_untracked(0, Reason::OrphanFragment);
     }
@@ -59,9 +62,21 @@ pub fn accept(hook: &Hook, scratch: &mut Scratch) -> Step {
         && frontend.balancing().tunnels()
         && lb::still_serves(frontend, &backend.address, port)
     {
+        // Only this node sees the errors that a datagram draws.
+        let is_udp = key.protocol == protocol::UDP;
+        if is_udp && header.has(flag::MAY_MOVE) && selection.is_avoided(key) {
+            return refuse(hook, scratch, Some(Failure::Refuses));
+        }
         (new_flow.is_chosen, new_flow.from_socket) = (true, false);
         return Step::Balance;
     }
+    refuse(hook, scratch, None)
+}
+
+/// Has the entry node choose again.
+#[inline(always)]
+pub fn refuse(hook: &Hook, scratch: &mut Scratch, failure: Option<Failure>) -> Step {
+    scratch.envelope.header.state = failure.map_or(0, |failure| failure as u8);
     send_back(hook, scratch, kind::REFUSED)
 }
 

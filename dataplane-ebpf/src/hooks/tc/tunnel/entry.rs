@@ -1,7 +1,8 @@
 //! The entry node's part: it finds the node that has a flow's backend, and sends the packets there.
 
 use weir_abi::{
-    Backend, Forwarding, Frontend, Reason, digest, flow_kind,
+    Backend, Flow, Forwarding, Frontend, Load, Reason, digest, flow_kind,
+    health::Failure,
     policy::Client,
     protocol,
     rendezvous::Field,
@@ -11,20 +12,24 @@ use weir_abi::{
 
 use super::{
     super::{
+        moved,
         scratch::{Errand, Scratch},
         step::Step,
-        tracked,
     },
     mouth,
 };
 use crate::{
     allowance, clock,
-    conntrack::{Connection, create, foreign, state, table, update},
+    conntrack::{Connection, create, foreign, stall, state, table, update},
     context::{Hook, Skb},
     forward,
     hooks::entering::{self, Way},
-    lb::{self, Selection},
-    maps::{CONFIG, Only, RUNTIME},
+    lb::{
+        self, Selection,
+        health::{self, Handshake},
+        load,
+    },
+    maps::{self, CONFIG, Only, RUNTIME},
     packet::{Packet, frame::Frame, shape, tcp_flags},
     report, sys,
     tunnel::{self, notes},
@@ -48,7 +53,8 @@ pub fn way(hook: &Hook, scratch: &Scratch, client: Client) -> Way {
     if client != Client::Outside || !mouth::is_from_uplink(hook) {
         return Way::Usual;
     }
-    let was_refused_by_all = arrival == kind::REFUSED && !scratch.new_flow.is_chosen;
+    let was_refused_by_all =
+        arrival == kind::REFUSED && !scratch.new_flow.is_chosen && !scratch.new_flow.has_moved;
     match entering::way_to(&scratch.selection.backend, key) {
         Way::Here if entering::is_open(key) => Way::Here,
         Way::Tunnel if entering::is_open(key) && !was_refused_by_all => Way::Tunnel,
@@ -57,6 +63,20 @@ pub fn way(hook: &Hook, scratch: &Scratch, client: Client) -> Way {
             Way::Usual
         }
     }
+}
+
+/// Whether the segment is of a connection that began at another node, after this flow had ended.
+#[inline(always)]
+pub fn is_of_later_connection(packet: &Packet, flow: &Flow, frontend: &mut Frontend) -> bool {
+    flow.state >= states::CLOSED
+        && flow.reply == 0
+        && packet.key.protocol == protocol::TCP
+        && packet.has_transport_header()
+        && !packet.opens()
+        && flow.is_beyond_its_end(&packet.segment)
+        && maps::may_be_tunnelled(&packet.key)
+        && lb::frontend::find_of_any_node(&packet.key, frontend)
+        && frontend.balancing().tunnels()
 }
 
 #[inline(always)]
@@ -71,8 +91,15 @@ pub fn follow(hook: &Hook, scratch: &mut Scratch) -> Step {
         return Step::Accept;
     }
     if passage.arrival == kind::CLAIM {
-        if flow.forwarding() == Forwarding::IntoTunnel && header.state > states::ESTABLISHED {
-            set_state(packet, header.state.max(states::CLOSED));
+        if flow.forwarding() != Forwarding::IntoTunnel {
+        } else if header.state > states::ESTABLISHED {
+            end(packet, flow, header.state.max(states::CLOSED));
+        } else if flow.awaits_claim()
+            && let Some(entry) = table::find(key)
+        {
+            entry.state = claimed_state(header.state);
+            entry.set_awaits_claim(false);
+            note_claim(packet, connection);
         }
         return Step::Drop;
     }
@@ -81,29 +108,46 @@ pub fn follow(hook: &Hook, scratch: &mut Scratch) -> Step {
     let has_ended = packet.opens()
         && if key.protocol == protocol::UDP {
             !is_fresh && has_lost_its_way(hook, packet, connection, &mut selection.frontend)
+        } else if flow.awaits_claim() {
+            packet.segment.sequence != flow.last_sequence() || entering::is_dead_end(key, flow)
         } else {
             // This node may have missed the last connection's end.
             !is_fresh || flow.state != states::ESTABLISHED
         };
-    let is_disowned = passage.arrival != 0 && header.has(flag::TRACKED);
+    let is_disowned = passage.arrival != 0 && (header.has(flag::TRACKED) || flow.awaits_claim());
     if has_ended || is_disowned {
+        end(packet, flow, states::RESET);
         table::remove_entry(key);
         notes::forget(connection.digest);
         return Step::Enter;
     }
     // Taking a stray for the end costs little: the flow's next packets keep the entry, or find it again.
     if packet.segment.flags & tcp_flags::RST != 0 {
-        set_state(packet, states::RESET);
+        end(packet, flow, states::RESET);
     } else if packet.segment.flags & tcp_flags::FIN != 0 {
-        set_state(packet, states::CLOSED);
+        end(packet, flow, states::CLOSED);
     }
     (header.tries, header.floor) = (0, 0);
     if !is_fresh {
+        if is_repeated(packet, flow) && stall::note(key, flow, flow.last_sequence(), connection.now)
+        {
+            end(packet, flow, states::RESET);
+            return scratch.fail(Reason::BackendGone);
+        }
         passage.errand = Errand::Renew;
         return Step::Dispatch;
     }
-    envelope.address_to_backend(flow, flag::TRACKED | opening_flag(packet));
+    envelope.address_to_backend(flow, entering::flags_of_stored(packet, flow));
     Step::Wrap
+}
+
+/// Whether this segment's data was in the last that was checked too, a second or more ago.
+#[inline(always)]
+fn is_repeated(packet: &Packet, flow: &Flow) -> bool {
+    packet.key.protocol == protocol::TCP
+        && packet.has_transport_header()
+        && packet.segment.end != packet.segment.sequence
+        && packet.segment.sequence == flow.last_sequence()
 }
 
 /// For a UDP flow. A Service that has left the tunnel has no nodes that answer, but keeps its flows.
@@ -116,21 +160,52 @@ fn has_lost_its_way(
 ) -> bool {
     let (flow, family) = (&connection.flow, packet.key.family);
     !CONFIG.only().timeouts.keeps_alive(protocol::UDP, flow, connection.now)
-        || tracked::must_move(hook, packet, flow, frontend)
+        || moved::must_move(hook, packet, flow, frontend)
+        || flow.state == states::OPENING && health::bars_flow(&packet.key, flow)
         || frontend.balancing().tunnels()
             && !(forward::tunnel::is_usable(family) && tunnel::reaches(flow.backend_node(), family))
 }
 
-#[inline(always)]
-fn opening_flag(packet: &Packet) -> u8 {
-    if packet.opens() { flag::OPENS } else { 0 }
+#[inline(never)]
+fn end(packet: &Packet, flow: &Flow, state: u8) {
+    if let Some(entry) = table::find(&packet.key) {
+        if Load::counts(entry.state) {
+            load::remove_flow(&packet.key, flow);
+        }
+        entry.state = state;
+    }
+    sys::clear_return_register();
 }
 
 #[inline(always)]
-fn set_state(packet: &Packet, state: u8) {
-    if let Some(entry) = table::find(&packet.key) {
-        entry.state = state;
+fn claimed_state(state: u8) -> u8 {
+    match state {
+        states::OPENING => states::OPENING,
+        states::HALF_CLOSED => states::CLOSED,
+        _ => states::ESTABLISHED,
     }
+}
+
+/// A claim is all that an entry node hears of a handshake.
+#[inline(always)]
+fn note_claim(packet: &Packet, connection: &Connection) {
+    if packet.key.protocol != protocol::UDP {
+        health::note_answer(&packet.key, &connection.flow);
+        health::note_completion(connection.digest, &packet.key.source);
+    }
+}
+
+/// For a first packet that has come back, since its backend has failed.
+#[inline(always)]
+fn note_refusal(scratch: &mut Scratch) {
+    let Scratch { packet, connection, envelope, selection, .. } = scratch;
+    create::begin(packet, connection, flow_kind::SERVICE);
+    let (flow, header) = (&mut connection.flow, &envelope.header);
+    (flow.to.destination, flow.to.destination_port) = (envelope.source, u16::from_be(header.port));
+    flow.service = selection.frontend.service;
+    flow.set_marks(true, selection.frontend.key.is_range());
+    let handshake = Handshake::new(connection.digest, packet.segment.sequence);
+    health::note_failure(&packet.key, flow, Failure::from_number(header.state), handshake);
 }
 
 #[inline(always)]
@@ -144,9 +219,7 @@ pub fn enter(hook: &Hook, scratch: &mut Scratch) -> Step {
         0 if !mouth::is_from_uplink(hook) => return Step::Classify,
         0 => {
             (envelope.header.tries, envelope.header.floor) = (0, 0);
-            if let Some(first) = notes::recall(packet, connection.digest, connection.now) {
-                create::begin(packet, connection, flow_kind::SERVICE);
-                entering::repeat(&mut connection.flow, first);
+            if entering::repeat(packet, connection) {
                 passage.errand = Errand::Repeat;
                 return Step::Dispatch;
             }
@@ -159,6 +232,14 @@ pub fn enter(hook: &Hook, scratch: &mut Scratch) -> Step {
         && frontend.balancing().tunnels()
         && lb::client::of_packet(hook, key) == Client::Outside;
     if packet.opens() {
+        if tunnels && arrival == kind::REFUSED && envelope.header.state != 0 {
+            note_refusal(scratch);
+            let header = &mut scratch.envelope.header;
+            header.tries += 1;
+            // After that many, it is masqueraded.
+            scratch.new_flow.has_moved = header.tries <= MOST_OFFERS;
+            return Step::Classify;
+        }
         let is_sought = tunnels
             && (arrival == kind::REFUSED
                 || entering::is_offered_first(packet, frontend, connection.now))
@@ -196,16 +277,14 @@ fn take_claim(scratch: &mut Scratch) -> Step {
         Backend { address: envelope.source, port: u16::from_be(header.port), ..Backend::default() };
     backend.set_node(u32::from_be(header.node));
     let flow = &mut connection.flow;
-    flow.send_into_tunnel(backend, header.has(flag::RETURNS));
+    flow.state = claimed_state(header.state);
     if lb::frontend::find(&packet.key, frontend) {
+        flow.set_marks(header.has(flag::MAY_MOVE), frontend.key.is_range());
         flow.service = frontend.service;
         lb::confirm_choice(&packet.key, frontend, backend);
     }
-    flow.state = match header.state {
-        states::OPENING => states::OPENING,
-        states::HALF_CLOSED => states::CLOSED,
-        _ => states::ESTABLISHED,
-    };
+    flow.send_into_tunnel(backend, header.has(flag::RETURNS));
+    note_claim(packet, connection);
     passage.errand = Errand::Store;
     Step::Dispatch
 }
@@ -259,7 +338,7 @@ extern "C" fn next_backend(_: u32, search: &mut Search) -> sys::Step {
     let was_refused = passage.arrival == kind::REFUSED;
     let field = if was_refused { Field::Active } else { Field::All };
     let mut floor = u32::from_be(envelope.header.floor);
-    if lb::next_by_rank(search.hash, field, &mut floor, selection).is_none() {
+    if lb::next_by_rank(&packet.key, search.hash, field, &mut floor, selection).is_none() {
         return sys::Step::Break;
     }
     envelope.header.floor = floor.to_be();
@@ -294,9 +373,14 @@ pub fn dispatch(hook: &Hook, scratch: &mut Scratch) -> Step {
         Errand::Open => {
             notes::note(packet, connection.digest, flow);
             connection.opened = true;
+            // No hash would find this choice again. With no room, the note has to do.
+            if flow.awaits_claim() {
+                flow.set_last_sequence(packet.segment.sequence);
+                create::store_alone(packet, connection);
+            }
             flag::OPENS
         }
-        Errand::Repeat => opening_flag(packet),
+        Errand::Repeat => entering::opening_flag(packet),
         Errand::Ask => 0,
         Errand::Store => {
             if create::store_alone(packet, connection) {
@@ -311,9 +395,12 @@ pub fn dispatch(hook: &Hook, scratch: &mut Scratch) -> Step {
                 && entry.forwarding() == Forwarding::IntoTunnel
             {
                 entry.to.source = flow.to.source;
+                if !entry.awaits_claim() {
+                    entry.set_last_sequence(packet.segment.sequence);
+                }
                 update::refresh(entry, connection, generation);
             }
-            flag::TRACKED | opening_flag(packet)
+            entering::flags_of_stored(packet, &connection.flow)
         }
     };
     envelope.address_to_backend(&connection.flow, flags);
