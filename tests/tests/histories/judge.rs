@@ -48,10 +48,13 @@ pub enum ByDesign {
     /// A late RST of the last connection on a client's port ends its flow, so the new one's next SYN
     /// chooses afresh. conntrack no longer knows that RST.
     ReopensOnRepeatedSyn,
-    /// conntrack ends an unanswered handshake on nearly any RST, so a late or stray one costs a
-    /// connection that try. Whether it has an entry of its own or the last connection's depends on
-    /// the backend that was drawn, so the two labs may differ.
-    NeedsAnotherSyn,
+    /// conntrack ends a handshake on nearly any RST, so a late or stray one costs a connection its
+    /// packets. Whether that has an entry of its own, or still the last connection's, depends on the
+    /// backend that was drawn, so the two labs may differ.
+    ConntrackEndsHandshake,
+    /// After both FINs, weir takes a SYN with other numbers for the next connection, and conntrack
+    /// waits for its answer. So a late SYN of an earlier connection costs this one its last ACK.
+    YieldsToLateSyn,
 }
 
 #[derive(Debug, Default)]
@@ -111,7 +114,7 @@ impl Case<'_> {
     }
 
     fn is_live(&self) -> bool {
-        self.conversation().is_none_or(Conversation::is_live)
+        self.conversation().is_none_or(|it| it.is_live() && !it.met_late_syn)
     }
 
     /// Whether the other end is waiting for this packet.
@@ -195,11 +198,14 @@ impl Case<'_> {
         self.packet.opens() && self.previous().is_some()
     }
 
-    /// Whether this is part of a handshake whose last SYN was followed by an RST that neither end meant.
-    fn continues_an_ended_handshake(&self) -> bool {
-        matches!(self.packet.content, Content::Segment(segment, _) if segment.syn)
-            && self.previous().is_some()
-            && self.conversation().is_some_and(|it| it.met_false_reset)
+    /// What has befallen this packet's conversation, such that the labs may treat it differently.
+    fn mishap(&self) -> Option<ByDesign> {
+        let conversation = self.conversation()?;
+        if conversation.met_late_syn {
+            return Some(ByDesign::YieldsToLateSyn);
+        }
+        (conversation.met_false_reset && self.previous().is_some())
+            .then_some(ByDesign::ConntrackEndsHandshake)
     }
 
     fn is_closed(&self) -> bool {
@@ -255,7 +261,7 @@ impl Case<'_> {
             (true, false) if self.may_reopen() && !weir.seats.is_empty() => {
                 Some(ByDesign::ReopensOnRepeatedSyn)
             }
-            (true, false) if self.continues_an_ended_handshake() => Some(ByDesign::NeedsAnotherSyn),
+            (true, false) if self.mishap().is_some() => self.mishap(),
             (true, false) if self.is_owed() && !self.is_cut() => {
                 require(self.lacks_port(), Fault::Lost)?;
                 Some(ByDesign::RefusesWithoutPort)

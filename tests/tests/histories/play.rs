@@ -21,13 +21,22 @@ pub struct Conversation {
     pub seats: Option<[Seat; 2]>,
     /// Whether weir has delivered its SYN, which the kernel may have refused.
     pub has_opened: bool,
-    /// Whether a stray RST, or its client's for an earlier connection, has crossed since its latest SYN.
+    /// Whether a stray RST, or its client's for an earlier connection, has crossed during its handshake.
     pub met_false_reset: bool,
+    /// Whether an earlier connection's SYN has crossed after both its FINs.
+    pub met_late_syn: bool,
 }
 
 impl Conversation {
     fn new(socket: usize, ends: Connection, seats: Option<[Seat; 2]>) -> Self {
-        Self { socket, ends, seats, has_opened: seats.is_some(), met_false_reset: false }
+        Self {
+            socket,
+            ends,
+            seats,
+            has_opened: seats.is_some(),
+            met_false_reset: false,
+            met_late_syn: false,
+        }
     }
 
     pub fn is_live(&self) -> bool {
@@ -281,9 +290,9 @@ impl Play {
         {
             let is_own = packet.conversation == Some(latest);
             let is_false = if is_own { packet.is_stray } else { packet.side == Side::Client };
-            let met = &mut self.conversations[latest].met_false_reset;
-            let starts_over = is_own && segment.opens() && !outcomes[WEIR].seats.is_empty();
-            *met = *met && !starts_over || is_false && segment.reset;
+            let latest = &mut self.conversations[latest];
+            latest.met_false_reset |= is_false && segment.reset && latest.ends.is_opening();
+            latest.met_late_syn |= !is_own && segment.opens() && latest.ends.has_both_fins();
         }
         if packet.side == Side::Server {
             return;

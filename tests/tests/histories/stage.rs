@@ -54,7 +54,9 @@ impl Stage {
     const CAPACITY: u16 = 10_000;
 
     pub fn new(setup: &Setup) -> Self {
-        let mut builder = weir_lab::Builder::default().flags(setup.flags);
+        // The kernel's NAT has no failover to compare with.
+        let mut builder =
+            weir_lab::Builder::default().flags(&["--failover=false"]).flags(setup.flags);
         if let Some(ports) = &setup.ports {
             builder = builder.flags(&[&format!("--snat-ports={}-{}", ports.start(), ports.end())]);
         }

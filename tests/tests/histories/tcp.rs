@@ -75,6 +75,14 @@ impl Connection {
         !self.0[side as usize].gone
     }
 
+    pub fn is_opening(&self) -> bool {
+        self.0.iter().any(|end| !end.established)
+    }
+
+    pub fn has_both_fins(&self) -> bool {
+        self.0.iter().all(|end| end.sent_fin)
+    }
+
     /// Whether each end has the other's FIN.
     pub fn is_closed(&self) -> bool {
         let [client, server] = self.0;
