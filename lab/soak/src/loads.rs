@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use nix::sys::socket::{setsockopt, sockopt::TcpRepair};
 use socket2::{Domain, Socket, Type};
@@ -52,8 +52,8 @@ fn source(family: Family, number: usize) -> SocketAddr {
 fn connect(from: SocketAddr, to: SocketAddr) -> Result<TcpStream> {
     let socket = Socket::new(Domain::for_address(to), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
-    socket.bind(&from.into())?;
-    socket.connect_timeout(&to.into(), PATIENCE)?;
+    socket.bind(&from.into()).with_context(|| format!("cannot bind {from}"))?;
+    socket.connect_timeout(&to.into(), PATIENCE).with_context(|| format!("{from} to {to}"))?;
     socket.set_read_timeout(Some(PATIENCE))?;
     Ok(socket.into())
 }
