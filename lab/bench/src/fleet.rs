@@ -10,7 +10,8 @@ pub const ENDPOINTS: u32 = 10;
 /// An endpoint on the second node that nothing ever asks.
 pub fn idle_endpoint(lab: &Lab, number: u32) -> Endpoint {
     const FIRST: Addresses = Addresses::new([10, 128, 0, 1], [0xfd00, 0x128, 0, 0, 0, 0, 0, 1]);
-    Endpoint { addresses: FIRST.plus(number), ..lab.b1.endpoint() }
+    let pod = Some(format!("member-7d4b9c8f6d-{number:05x}"));
+    Endpoint { addresses: FIRST.plus(number), pod, ..lab.b1.endpoint() }
 }
 
 /// Narrows a Service to one TCP port in IPv4, so that it has one frontend and one slice.

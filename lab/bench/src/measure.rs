@@ -56,6 +56,13 @@ measures! {
     GROWN_FIRST_PACKET = "grown_first_packet", "First packet of a flow", "ns";
     GROWN_PACKET = "grown_packet", "Later packet of a flow", "ns";
 
+    FIRST_RANDOM = "first_packet_random", "First packet, random", "ns";
+    FIRST_WEIGHTED = "first_packet_weighted", "First packet, random with weights", "ns";
+    FIRST_ROUND_ROBIN = "first_packet_round_robin", "First packet, round-robin", "ns";
+    FIRST_LEAST = "first_packet_least_connections", "First packet, least-connections", "ns";
+    FIRST_MAGLEV = "first_packet_maglev", "First packet, maglev", "ns";
+    FIRST_SOURCE_HASH = "first_packet_source_hash", "First packet, source-hash", "ns";
+
     HASHING_MEMORY = "hashing_memory", "Peak memory of 2,000 Services, with maps", "MiB";
     HASHING_CHANGE = "hashing_change", "Planning and writing a change of 10 endpoints", "µs";
     HASHING_LARGE_CHANGE = "hashing_large_change", "The same of 1,000 endpoints", "µs";

@@ -18,7 +18,7 @@ use weir_lab::raw::Sender;
 use weir_lab::{Addresses, Endpoint, Family, Host, Lab, Protocol, Service, craft, join, tunnel};
 
 use super::results::real;
-use super::{bare, cores};
+use super::{bare, cores, fleet};
 
 const FLOWS: usize = 256;
 const BATCH: usize = 16;
@@ -89,6 +89,11 @@ pub fn service(lab: &Lab) -> Service {
     service.protocols(&[Protocol::Udp]).endpoints([sink]).balancer(BALANCER)
 }
 
+/// Another like it, with no backend yet.
+pub fn service_at(lab: &Lab, number: u32) -> Service {
+    service(lab).balancer(BALANCER.plus(number))
+}
+
 /// The same in each of the tunnel's modes.
 pub fn tunnelled_services(lab: &Lab) -> [Service; 2] {
     [("tunnel", 2), ("dsr", 3)].map(|(mode, number)| {
@@ -152,6 +157,19 @@ impl Wire {
         Self { sender, sink, flows, sources: AtomicU32::new(0) }
     }
 
+    /// So many pods of a third node, all of which the sink stands for.
+    pub fn many_backends(lab: &Lab, count: u32) -> Vec<Endpoint> {
+        let network = fleet::idle_endpoint(lab, 0).addresses.v4;
+        lab.n1.ip(&format!(
+            "route add {}/16 via {}",
+            network & Ipv4Addr::new(255, 255, 0, 0),
+            OUT.plus(2).v4
+        ));
+        (0..count)
+            .map(|number| Endpoint { node: Some("n3".into()), ..fleet::idle_endpoint(lab, number) })
+            .collect()
+    }
+
     pub fn attach_bare(lab: &Lab, hook: bare::Hook) -> OwnedFd {
         lab.n1.enter(|| {
             let index = |name| nix::net::if_::if_nametoindex(name).expect("the wire is laid");
@@ -196,8 +214,11 @@ impl Wire {
 
     /// The node's nanoseconds for a packet from a client that it has never seen.
     pub fn first_packet(&self, route: Route, count: usize) -> f64 {
-        let time = |route: Route| {
-            let target = route.target();
+        self.first_packet_to(route.target(), count)
+    }
+
+    pub fn first_packet_to(&self, target: SocketAddr, count: usize) -> f64 {
+        let time = |target: SocketAddr| {
             let packet = |_| {
                 // Apart from the ephemeral ports, which the known flows have.
                 let number = self.sources.fetch_add(1, Ordering::Relaxed);
@@ -211,7 +232,7 @@ impl Wire {
                 cores::on_first(|| timed(|| packets.iter().for_each(|packet| sender.send(packet))))
             })
         };
-        time(route) - time(Route::Straight)
+        time(target) - time(Route::Straight.target())
     }
 
     /// The packet rate of two senders, on a core and flows of their own each, over that of one.

@@ -1,5 +1,6 @@
 //! The benchmark's parts, each of which can run alone.
 
+mod algorithms;
 mod cluster;
 mod connections;
 mod growth;
@@ -27,6 +28,8 @@ pub enum Part {
     Cluster,
     /// Up to 100,000 Services, from manifests
     Growth,
+    /// A first packet under each algorithm, with 1,000 backends
+    Algorithms,
     /// What a consistent hash costs the agent
     Hashing,
     /// A small change beside heavy work
@@ -41,6 +44,7 @@ impl Part {
             Self::Programs => programs::measure(run),
             Self::Cluster => cluster::measure(run),
             Self::Growth => growth::measure(run),
+            Self::Algorithms => algorithms::measure(run),
             Self::Hashing => hashing::measure(run),
             Self::Neighbours => neighbours::measure(run),
         }

@@ -59,6 +59,7 @@ pub fn measure(run: &mut Run) {
 
 fn many_endpoints(lab: &Lab) -> Service {
     let slice = |index: u32| Slice {
+        weight: None,
         port: 8080,
         endpoints: (index * 100..(index + 1) * 100)
             .map(|it| fleet::idle_endpoint(lab, it))
