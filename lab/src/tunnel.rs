@@ -1,6 +1,7 @@
 //! The tunnel, as a test that plays one of its ends sees it.
 
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::sync::mpsc;
 use std::thread;
 
 use anyhow::ensure;
@@ -31,19 +32,23 @@ pub fn wrap(key: &Key, [from, to]: [IpAddr; 2], header: Header, inner: &[u8]) ->
 }
 
 /// Has `host` answer `node`'s IPv4 hellos from now on, as if it ran weir, and waits for the first.
-pub fn answer_hellos(host: &Host, node: &Node) {
+/// Returns the number by which `node` knows it.
+pub fn answer_hellos(host: &Host, node: &Node) -> u32 {
     let key = *settings(node).sending_key();
     let socket = host.enter(|| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, PORT)));
     let socket = socket.expect("the port is free");
+    let (greeted, numbers) = mpsc::sync_channel(1);
     thread::spawn(move || {
         let mut envelope = Envelope::default();
         while let Ok((_, sender)) = socket.recv_from(envelope.header.payload()) {
+            let _ = greeted.try_send(u32::from_be(envelope.header.node));
             envelope.turn_back(kind::WELCOME);
             envelope.header.tag = envelope.tag(&key);
             let _ = socket.send_to(envelope.header.payload(), sender);
         }
     });
     wait_for_count(node, "answering", 1.0);
+    numbers.recv().expect("a hello has come")
 }
 
 /// Waits until `node`'s agent has heard the other node, in both families, or has given up on it.

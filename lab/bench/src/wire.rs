@@ -107,6 +107,8 @@ pub struct Wire {
     /// By route.
     flows: [Vec<UdpSocket>; Route::ALL.len()],
     sources: AtomicU32,
+    /// The sink's number in the tunnel.
+    sink_node: AtomicU32,
 }
 
 impl Wire {
@@ -154,7 +156,7 @@ impl Wire {
         let flows = Route::ALL.map(|route| {
             sender.enter(|| (0..FLOWS).map(|_| open(route).expect("a socket opens")).collect())
         });
-        Self { sender, sink, flows, sources: AtomicU32::new(0) }
+        Self { sender, sink, flows, sources: AtomicU32::new(0), sink_node: AtomicU32::new(0) }
     }
 
     /// So many pods of a third node, all of which the sink stands for.
@@ -179,7 +181,7 @@ impl Wire {
 
     /// A UDP flow stays in the tunnel only while its backend's node answers.
     pub fn answer_hellos(&self, lab: &Lab) {
-        tunnel::answer_hellos(&self.sink, &lab.n1);
+        self.sink_node.store(tunnel::answer_hellos(&self.sink, &lab.n1), Ordering::Relaxed);
     }
 
     /// Has the sink claim the route's flows, as their backend's node would.
@@ -190,7 +192,7 @@ impl Wire {
             flags: if matches!(route, Route::Tunnel) { flag::RETURNS } else { 0 },
             state: state::ESTABLISHED,
             port: ECHO_PORT.to_be(),
-            node: !settings.node.to_be(),
+            node: self.sink_node.load(Ordering::Relaxed).to_be(),
             ..Header::default()
         };
         let ends = [2, 1].map(|host| OUT.plus(host).ip(Family::V4));
@@ -200,6 +202,14 @@ impl Wire {
                 craft::udp(flow.local_addr().expect("it is bound"), route.target(), &PAYLOAD);
             sender.send(&tunnel::wrap(settings.sending_key(), ends, header, &inner));
         }
+    }
+
+    /// A flow with no entry is wrapped all the same, but at the price of a first packet.
+    pub fn assert_tracked(lab: &Lab, route: Route) {
+        let target = route.target().to_string();
+        let listed = lab.n1.weir(&["flows", "-ojson", "--address", &target]).output();
+        let listed = String::from_utf8(listed.expect("weir runs").stdout).expect("it is JSON");
+        assert_eq!(listed.lines().count(), FLOWS, "the node has not kept the flows to {target}");
     }
 
     /// The node's nanoseconds for a packet of a flow that it knows.

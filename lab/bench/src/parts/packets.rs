@@ -46,6 +46,7 @@ pub fn measure(run: &mut Run) {
                 let before = entrant.lab.n1.total(Reason::Encapsulated);
                 add(measure, wire.later_packet(route, packets));
                 assert!(entrant.lab.n1.total(Reason::Encapsulated) - before >= packets as u64);
+                Wire::assert_tracked(&entrant.lab, route);
             }
         }
         if has_proxy {
