@@ -111,11 +111,14 @@ impl Contest {
     #[inline]
     pub fn enter(&mut self, run: &Seeds) {
         let weight = run.weight;
+        let is_weighed = self.field == Field::Weighted && run.uneven != 0;
+        if (!is_weighed || weight == self.weight) && !self.has_rival_in(run) {
+            return;
+        }
         let rank = self.best_of(run);
         if rank == Rank::NONE || weight == 0 && self.field != Field::All {
             return;
         }
-        let is_weighed = self.field == Field::Weighted && run.uneven != 0;
         let cost = if is_weighed { exponential(rank.score()) } else { 0 };
         // Each cost is to be divided by its weight.
         let (own, best) =
@@ -125,15 +128,28 @@ impl Contest {
         }
     }
 
+    /// A score below the floor wraps, and so is more than any other.
     #[inline]
     #[expect(clippy::cast_possible_truncation, reason = "the hash has two halves")]
-    fn best_of(&self, run: &Seeds) -> Rank {
+    const fn score_above_floor(&self, seed: u32) -> u32 {
         let (mask, factor) = (self.hash as u32, (self.hash >> 32) as u32 | 1);
+        (seed ^ mask).wrapping_mul(factor).wrapping_sub(self.floor)
+    }
+
+    /// Most runs of a large set have none, and the processor predicts every branch of finding that out.
+    #[inline]
+    fn has_rival_in(&self, run: &Seeds) -> bool {
+        let best = self.best.score().wrapping_sub(self.floor);
+        let is_rival = |seed: &u32| self.score_above_floor(*seed) <= best;
+        run.seeds.as_chunks::<8>().0.iter().any(|seeds| seeds.iter().any(is_rival))
+    }
+
+    #[inline]
+    fn best_of(&self, run: &Seeds) -> Rank {
         // No bound or constant may depend on the branch, or Linux 6.1 verifies each of its paths.
         let (mut least, mut winner, mut slot) = (!self.floor, u32::MAX, run.first_slot);
         for seed in run.seeds.iter().take(run.length.into()) {
-            // A score below the floor wraps, and so is more than any other.
-            let above_floor = (seed ^ mask).wrapping_mul(factor).wrapping_sub(self.floor);
+            let above_floor = self.score_above_floor(*seed);
             if above_floor <= least {
                 (least, winner) = (above_floor, slot);
             }

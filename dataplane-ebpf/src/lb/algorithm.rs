@@ -15,10 +15,9 @@ use crate::{
     sys::{self, non_null, non_null_mut},
 };
 
-/// `least-connections` looks at each backend of a set of up to this size.
+/// `least-connections` looks at each backend of a set of up to this size. Of a larger one it compares
+/// the next in turn with the last winner: load balancing with memory (Mitzenmacher, Prabhakar and Shah).
 const MOST_COMPARED: u32 = 16;
-/// Of a larger one, at the next in turn, the last that won, and two more.
-const SAMPLE: u32 = 4;
 
 /// The next choice after `last`, which is [`Rank::NONE`] for the first. Only a hash gives it a score.
 #[inline(always)]
@@ -117,7 +116,6 @@ extern "C" fn weir_candidate(frontend: &Frontend, local: u32, last: u32, looked_
         _ if looked_at >= count || affinity::may_have_been_forgotten(frontend) => u32::MAX,
         _ if count <= MOST_COMPARED => slot_after(last, 1, count),
         1 => slot_after(*signs::last_winner(frontend), 0, count),
-        2..SAMPLE => sys::random_below(count),
         _ => u32::MAX,
     }
 }

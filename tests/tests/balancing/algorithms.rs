@@ -60,12 +60,13 @@ fn round_robin_is_exact_with_clients_on_every_cpu() {
     let service = lab
         .deploy(service(&lab, &[&lab.a1, &lab.a2, &lab.b1]).annotated("algorithm", "round-robin"));
     let all = Mutex::new(BTreeMap::<_, usize>::new());
+    // Each node has turns of its own, so each makes a whole number of rounds.
     in_parallel([&lab.c1, &lab.c2, &lab.n1, &lab.c1, &lab.c2, &lab.n1], |client| {
-        for (name, count) in tally(&client.tcp(service.cluster_ip(Family::V4)), 200) {
+        for (name, count) in tally(&client.tcp(service.cluster_ip(Family::V4)), 201) {
             *all.lock().unwrap().entry(name).or_default() += count;
         }
     });
-    assert_eq!(all.into_inner().unwrap(), counts([("a1", 400), ("a2", 400), ("b1", 400)]));
+    assert_eq!(all.into_inner().unwrap(), counts([("a1", 402), ("a2", 402), ("b1", 402)]));
 }
 
 #[test]
