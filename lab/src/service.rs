@@ -87,7 +87,7 @@ impl Host {
             serving: true,
             terminating: false,
             hints: Value::Null,
-            pod: Some(self.name.to_string()),
+            pod: Some(self.name.clone()),
         }
     }
 }

@@ -29,6 +29,7 @@ pub struct Change {
 }
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 struct Known {
     /// As it was last read.
     record: Health,

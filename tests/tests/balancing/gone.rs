@@ -40,7 +40,9 @@ fn a_client_that_has_all_but_given_up_is_reset_without_sending_again() {
     let service = lab.deploy(service(&lab, &[&lab.b1]));
     let held = hold(&lab, "snat", &service);
     let _dead = Rule::silence(&lab.b1);
-    held.iter().for_each(|(_, flow)| (&flow.socket).write_all(&request(0, 0)).unwrap());
+    for (_, flow) in &held {
+        (&flow.socket).write_all(&request(0, 0)).unwrap();
+    }
     std::thread::sleep(weir_tests::scaled(Duration::from_secs(5)));
     let _backed_off = lab
         .clients()
@@ -67,7 +69,9 @@ fn one_whose_backend_answers_again_or_that_has_failover_off_is_left_alone() {
         services.iter().flat_map(|(mode, service)| hold(&lab, mode, service)).collect();
     let waiting = hold(&lab, "snat", &opted_out);
     let send = |all: &[(Probe, Flow)]| {
-        all.iter().for_each(|(_, flow)| (&flow.socket).write_all(&request(0, 0)).unwrap())
+        for (_, flow) in all {
+            (&flow.socket).write_all(&request(0, 0)).unwrap();
+        }
     };
 
     let stalls = [&lab.b1, &lab.b2].map(Rule::silence);
@@ -77,14 +81,18 @@ fn one_whose_backend_answers_again_or_that_has_failover_off_is_left_alone() {
     send(&waiting);
     std::thread::sleep(Duration::from_secs(2));
     drop(brief);
-    held.iter().for_each(|(probe, flow)| assert_eq!(flow.receive().unwrap().by, "b1", "{probe}"));
+    for (probe, flow) in &held {
+        assert_eq!(flow.receive().unwrap().by, "b1", "{probe}");
+    }
     for (_, service) in services {
         lab.deploy(service.backends(&[&lab.a1]));
     }
     std::thread::sleep(Duration::from_secs(3));
     drop(long);
-    held.iter().for_each(|(probe, flow)| assert_eq!(flow.ask().unwrap().by, "b1", "{probe}"));
-    waiting
-        .iter()
-        .for_each(|(probe, flow)| assert_eq!(flow.receive().unwrap().by, "b2", "{probe}"));
+    for (probe, flow) in &held {
+        assert_eq!(flow.ask().unwrap().by, "b1", "{probe}");
+    }
+    for (probe, flow) in &waiting {
+        assert_eq!(flow.receive().unwrap().by, "b2", "{probe}");
+    }
 }

@@ -25,7 +25,7 @@ fn a_silent_backend_costs_a_client_one_more_syn() {
         for mode in MODES {
             let make = || service(&lab, &[&lab.b1, &lab.b2]).annotated("algorithm", "round-robin");
             each_client(&lab, mode, make, |probe| {
-                assert_eq!(tally(probe, 8), counts([("b2", 8)]), "{probe}")
+                assert_eq!(tally(probe, 8), counts([("b2", 8)]), "{probe}");
             });
         }
         assert!(
@@ -47,7 +47,7 @@ fn a_refusal_is_hidden_under_every_algorithm() {
         let slices = [Slice::of(&[&lab.a1]), Slice::of(&[&lab.b1]).on_port(1)];
         let make = || service(&lab, &[]).slices(slices.clone()).annotated("algorithm", algorithm);
         each_client(&lab, mode, make, |probe| {
-            assert_eq!(tally(probe, 30), counts([("a1", 30)]), "{probe}")
+            assert_eq!(tally(probe, 30), counts([("a1", 30)]), "{probe}");
         });
     }
     assert!(lab.nodes().iter().all(|node| node.total(Reason::BackendFailed) > 0));
@@ -60,7 +60,7 @@ fn an_icmp_error_moves_a_handshake_as_an_rst_does() {
         Rule::on(&lab.b1, "input", "tcp dport 8080 reject with icmpx host-unreachable");
     let make = || service(&lab, &[&lab.b1, &lab.b2]).annotated("algorithm", "round-robin");
     each_client(&lab, "snat", make, |probe| {
-        assert_eq!(tally(probe, 4), counts([("b2", 4)]), "{probe}")
+        assert_eq!(tally(probe, 4), counts([("b2", 4)]), "{probe}");
     });
     assert!(lab.n1.total(Reason::BackendFailed) >= 6);
 }
