@@ -38,11 +38,11 @@ enum Question {
 pub(super) struct Probe {
     question: Question,
     suspect: SocketAddr,
-    control: Option<SocketAddr>,
+    control: SocketAddr,
 }
 
 impl Probe {
-    /// `None` for a port that cannot be asked.
+    /// `None` for a port that cannot be asked, and for a lone backend, which is used whatever it answers.
     pub fn of(view: &ServiceView<'_>, subject: &BackendId, record: &Health) -> Option<Self> {
         let question = match subject.protocol {
             0 => Question::IsAlive,
@@ -51,22 +51,17 @@ impl Probe {
             _ => return None,
         };
         let suspect = SocketAddr::new(subject.address.into(), record.port);
-        Some(Self { question, suspect, control: control(view, suspect, record.protocol) })
+        Some(Self { question, suspect, control: control(view, suspect, record.protocol)? })
     }
 
     pub async fn run(self) -> Verdict {
         let verdict = self.question.ask(self.suspect).await;
-        match (verdict, self.control) {
-            (Verdict::Fails, Some(control)) => {
-                match (self.question.ask(control).await, self.question) {
-                    (Verdict::Answers, _) | (Verdict::Unclear, Question::TakesDatagrams) => {
-                        Verdict::Fails
-                    }
-                    _ => Verdict::Unclear,
-                }
-            }
-            (Verdict::Fails, None) => Verdict::Unclear,
-            _ => verdict,
+        if verdict != Verdict::Fails {
+            return verdict;
+        }
+        match (self.question.ask(self.control).await, self.question) {
+            (Verdict::Answers, _) | (Verdict::Unclear, Question::TakesDatagrams) => Verdict::Fails,
+            _ => Verdict::Unclear,
         }
     }
 }

@@ -1,12 +1,14 @@
 //! What ejects a backend for all clients, what does not, and how it comes back.
 
+use std::io::ErrorKind;
+use std::net::UdpSocket;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use weir_abi::Reason;
 use weir_tests::addresses::OTHER_CLIENT;
 use weir_tests::raw::Sender;
-use weir_tests::{Family, Protocol, Signal, Slice, craft, eventually};
+use weir_tests::{Failure, Family, Protocol, Signal, Slice, craft, eventually};
 
 use super::*;
 
@@ -110,6 +112,16 @@ fn a_closed_udp_port_is_ejected_and_a_flow_that_went_there_moves() {
         ensure!(say(&lab, &["status", "-o", "json"]).contains("\"ejected\""), "none is ejected");
         Ok(())
     });
+}
+
+#[test]
+fn a_lone_backend_gets_no_probe() {
+    let lab = Lab::builder().start_n1();
+    let service = lab.deploy(lab.service().slices([Slice::of(&[&lab.a1]).on_port(7000)]));
+    lab.c1.udp(service.cluster_ip(Family::V4)).fails(Failure::Refused);
+    let server = lab.a1.enter(|| UdpSocket::bind(lab.a1.at(Family::V4, 7000))).unwrap();
+    server.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
+    assert_eq!(server.recv(&mut []).map_err(|error| error.kind()), Err(ErrorKind::WouldBlock));
 }
 
 #[test]
