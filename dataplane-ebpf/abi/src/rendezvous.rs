@@ -110,15 +110,15 @@ impl Contest {
 
     #[inline]
     pub fn enter(&mut self, run: &Seeds) {
-        let weight = run.weight;
-        let is_weighed = self.field == Field::Weighted && run.uneven != 0;
-        if (!is_weighed || weight == self.weight) && !self.has_rival_in(run) {
+        // Hidden, or the compiler would keep what it reads here on the stack, which is short.
+        if core::hint::black_box(run).uneven == 0 && !self.has_rival_in(run) {
             return;
         }
-        let rank = self.best_of(run);
+        let (rank, weight) = (self.best_of(run), run.weight);
         if rank == Rank::NONE || weight == 0 && self.field != Field::All {
             return;
         }
+        let is_weighed = self.field == Field::Weighted && run.uneven != 0;
         let cost = if is_weighed { exponential(rank.score()) } else { 0 };
         // Each cost is to be divided by its weight.
         let (own, best) =
