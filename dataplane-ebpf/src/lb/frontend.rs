@@ -98,7 +98,7 @@ extern "C" fn weir_find_range(key: &mut FrontendKey, levels: u32) -> u32 {
                 return 1;
             }
         }
-        level += 1;
+        level = sys::afresh(level + 1);
     }
     0
 }
