@@ -46,6 +46,9 @@ fn what_the_tunnel_cannot_reach_is_masqueraded_and_counted() {
         let nameless = Endpoint { node: None, ..lab.b2.endpoint() };
         let outside = lab.deploy(service(&lab, "dsr", &[]).endpoints([nameless]));
         let service = lab.deploy(service(&lab, "tunnel", &[&lab.b1]));
+        // The Service waits for the answer to a first hello.
+        tunnel::wait_for_peer(&lab.n1, false);
+        lab.settle();
         let (probes, masqueraded) =
             (from_outside(&lab, &service), lab.masquerade_source(&lab.n1, &lab.b1));
         let (loads, mut held) = (probes.loads(), probes.hold());
