@@ -14,7 +14,8 @@ use weir_abi::{
     Address, Affinity, AffinityKey, Backend, BackendKey, COUNTER_SLOTS, Config, Device,
     FamilyConfig, Flow, FlowKey, Frontend, FrontendKey, LocalAddress, Member, MemberKey, PortUse,
     Prefix, PresenceFilter, RangeKey, Runtime, Service, SocketKey, SocketPeer, TraceEvent,
-    TraceFilter, Traffic, family, port_range, prefix_list, rendezvous::Seeds,
+    TraceFilter, Traffic, diagnosis::AgentState, family, port_range, prefix_list,
+    rendezvous::Seeds,
 };
 
 use crate::sys;
@@ -80,6 +81,8 @@ pub static SOCKETS: LruHashMap<SocketKey, SocketPeer, 1024> = LruHashMap::new();
 pub static COUNTERS: PerCpuArray<u64, { COUNTER_SLOTS as usize }> = PerCpuArray::new();
 #[btf_map(name = "weir_traffic")]
 pub static TRAFFIC: PerCpuArray<Traffic, 1024> = PerCpuArray::new();
+#[btf_map(name = "weir_agent")]
+static AGENT: Array<AgentState, 1> = Array::new();
 #[btf_map(name = "weir_filter")]
 pub static TRACE_FILTER: Array<TraceFilter, 1> = Array::new();
 #[btf_map(name = "weir_trace")]

@@ -1,20 +1,68 @@
 //! Counters, the trace and the debug log.
 
+use aya_ebpf::{bindings::BPF_NOEXIST, btf_maps::HashMap, macros::btf_map};
 use aya_log_ebpf::debug;
 use weir_abi::{
-    Address, FlowKey, Reason, Rewrite, Runtime, STORED_SLOT, TraceEvent, TraceFilter, tick,
+    FlowKey, Reason, Rewrite, Runtime, STORED_SLOT, TraceEvent, TraceFilter,
+    diagnosis::{Fault, FaultKey},
+    health::Failure,
+    tick,
 };
 
 use crate::{
-    maps::{COUNTERS, Lookup, Only, RUNTIME, TRACE, TRACE_FILTER, TRAFFIC},
-    sys,
+    maps::{COUNTERS, Lookup, Only, RUNTIME, Sparse, TRACE, TRACE_FILTER, TRAFFIC},
+    sys::{self, non_null},
 };
+
+#[btf_map(name = "weir_faults")]
+static FAULTS: Sparse<FaultKey, Fault, 16384> = HashMap::new();
 
 #[inline(always)]
 pub fn count(counter: Reason) {
     if let Some(total) = COUNTERS.find(&(counter as u32)) {
         *total += 1;
     }
+}
+
+/// Counts a drop for its Service, beside the node's own count.
+#[inline(always)]
+pub fn count_drop(service: u64, reason: Reason, packet: &FlowKey) {
+    weir_count_drop(service, reason as u32, packet);
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn weir_count_drop(service: u64, reason: u32, packet: &FlowKey) -> u32 {
+    if service != 0
+        && let Some(packet) = non_null(packet)
+        && let Some(fault) = count_fault(&FaultKey { service, reason, failure: 0 })
+        && let now = sys::now()
+        && fault.last != now
+    {
+        (fault.last, fault.packet) = (now, *packet);
+    }
+    // Hidden, or the function would return nothing, which a global one may not.
+    sys::opaque(0) as u32
+}
+
+#[inline(always)]
+pub fn count_failure(service: u64, failure: Failure, now: u32) {
+    if let Some(fault) = count_fault(&FaultKey { service, reason: 0, failure: failure as u32 }) {
+        fault.last = now;
+    }
+}
+
+#[inline(always)]
+#[expect(clippy::needless_borrows_for_generic_args, reason = "a copy would take stack")]
+fn count_fault<'run>(key: &FaultKey) -> Option<&'run mut Fault> {
+    static NONE: Fault = bytemuck::must_cast([0_u64; 7]);
+    let fault = FAULTS.find(key).or_else(|| {
+        // Another CPU may be quicker.
+        let _ = FAULTS.insert(key, &NONE, BPF_NOEXIST.into());
+        FAULTS.find(key)
+    })?;
+    sys::increment(&mut fault.count);
+    Some(fault)
 }
 
 #[inline(always)]
@@ -66,6 +114,7 @@ pub struct Decision {
     pub outcome: Reason,
     pub new_flow: bool,
     pub reply: bool,
+    pub tcp_flags: u8,
 }
 
 #[inline(always)]
@@ -104,7 +153,7 @@ fn emit(runtime: &mut Runtime, packet: &FlowKey, to: &Rewrite, decision: &Decisi
         outcome: decision.outcome as u8,
         new_flow: decision.new_flow.into(),
         reply: decision.reply.into(),
-        reserved: 0,
+        reserved: decision.tcp_flags.into(),
     });
     slot.submit(0);
 }
@@ -112,17 +161,15 @@ fn emit(runtime: &mut Runtime, packet: &FlowKey, to: &Rewrite, decision: &Decisi
 #[inline(always)]
 fn admits(filter: &TraceFilter, packet: &FlowKey, to: &Rewrite, decision: &Decision) -> bool {
     let failed = decision.outcome.is_failure();
-    let (address, port) = (filter.address, filter.port);
+    let mut matched = filter.matches(&packet.source, packet.source_port)
+        | filter.matches(&packet.destination, packet.destination_port);
+    if !failed {
+        matched |= filter.matches(&to.source, to.source_port)
+            | filter.matches(&to.destination, to.destination_port);
+    }
     (filter.service == 0 || filter.service == decision.service)
         && (filter.protocol == 0 || filter.protocol == packet.protocol)
         && (failed || filter.failures_only == 0)
         && (failed || filter.new_flows_only == 0 || decision.new_flow)
-        && (port == 0
-            || port == packet.source_port
-            || port == packet.destination_port
-            || !failed && (port == to.source_port || port == to.destination_port))
-        && (address == Address::ANY
-            || address == packet.source
-            || address == packet.destination
-            || !failed && (address == to.source || address == to.destination))
+        && filter.is_met_by(matched)
 }

@@ -115,6 +115,12 @@ pub fn exchange(place: &mut u32, mut word: u32) -> u32 {
 }
 
 #[inline(always)]
+pub fn increment(place: &mut u64) {
+    // SAFETY: the pointer comes from a reference.
+    unsafe { asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) ptr::from_mut(place), in(reg) 1_u64) };
+}
+
+#[inline(always)]
 pub fn fetch_add(place: &mut u32, mut word: u32) -> u32 {
     let place = ptr::from_mut(place);
     // SAFETY: the pointer comes from a reference.

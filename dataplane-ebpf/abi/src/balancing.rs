@@ -109,12 +109,6 @@ impl Balancing {
         !self.algorithm.has_memory() && (self.algorithm != Algorithm::Random || self.tunnels())
     }
 
-    /// Whether its flows need entries even where a socket has done the translation.
-    #[inline]
-    pub fn watches_flows(self) -> bool {
-        self.failover || self.algorithm == Algorithm::LeastConnections
-    }
-
     #[inline]
     fn from_numbers(algorithm: u8, external_traffic: u8, failover: bool) -> Self {
         Self {

@@ -22,7 +22,7 @@ pub const PATIENCE: u32 = tick::SECOND - 2;
 const TRUSTED_FOR: u32 = 2 * tick::SECOND - 2;
 
 #[repr(u8)]
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Failure {
     /// An RST or an ICMP error says that nothing listens on the port.
     Refuses = 1,

@@ -14,6 +14,8 @@ mod backend_id;
 pub mod balancing;
 pub mod checksum;
 mod compat;
+#[doc(hidden)]
+pub mod diagnosis;
 pub mod digest;
 #[doc(hidden)]
 pub mod eviction;

@@ -54,6 +54,12 @@ pub const LOADS: &str = "weir_loads";
 pub const COUNTERS: &str = "weir_counters";
 /// Per-CPU array of [`Traffic`](crate::Traffic), by a frontend's `traffic_slot`.
 pub const TRAFFIC: &str = "weir_traffic";
+/// Hash of `diagnosis::FaultKey` to `diagnosis::Fault`: each Service's drops and backends' failures.
+pub const FAULTS: &str = "weir_faults";
+/// LRU hash of `BackendId` to `diagnosis::Timing`.
+pub const TIMINGS: &str = "weir_timings";
+/// Array of one `diagnosis::AgentState`. Only user space reads it.
+pub const AGENT: &str = "weir_agent";
 /// Array of one [`TraceFilter`](crate::TraceFilter).
 pub const TRACE_FILTER: &str = "weir_filter";
 /// Ring buffer of [`TraceEvent`](crate::TraceEvent).

@@ -119,11 +119,14 @@ pub fn means_loopback(address: &Address, family: u8) -> bool {
     packet::is_loopback(address, family) || family == family::IPV4 && address.words()[3] == 0
 }
 
-/// Why a new flow to an address of the Service range, but to no frontend, is turned away.
+/// Why a new flow to an address of the Service range, but to no frontend, is turned away. Fills in
+/// the Service that has the address, or zero.
 #[inline(never)]
-pub fn guard_service_ranges(tuple: &FlowKey) -> Option<Reason> {
+pub fn guard_service_ranges(tuple: &FlowKey, service: &mut u64) -> Option<Reason> {
     let FlowKey { destination, family, .. } = *tuple;
-    let reason = if maps::frontend(&FrontendKey::new(destination, 0, 0, family)).is_some() {
+    *service = 0;
+    let reason = if let Some(mark) = maps::frontend(&FrontendKey::new(destination, 0, 0, family)) {
+        *service = mark.service;
         Reason::UnknownPort
     } else if maps::in_ranges(RangeKey::SERVICE_RANGES, destination, family) {
         Reason::UnallocatedAddress

@@ -11,7 +11,7 @@ use super::signs::{self, Retry};
 use crate::{
     clock,
     maps::{self, Lookup, Only, RUNTIME, Sparse},
-    sys,
+    report, sys,
 };
 
 #[btf_map(name = "weir_health")]
@@ -172,6 +172,7 @@ fn record_failure(backend: &mut BackendId, port: u16, failure: Failure) {
     if let Some(record) = HEALTH.find(backend) {
         record.fail(failure, port, protocol, now);
     }
+    report::count_failure(backend.service, failure, now);
     signs::of_service(backend.service).troubled = stamp(now);
     RUNTIME.only().reserved[Runtime::TROUBLE_AT] = stamp(now);
     sys::clear_return_register();

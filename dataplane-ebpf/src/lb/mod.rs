@@ -11,6 +11,7 @@ pub mod health;
 pub mod load;
 mod selection;
 mod signs;
+pub mod timing;
 
 use weir_abi::{
     Address, Backend, FlowKey, Frontend, Reason,

@@ -3,9 +3,9 @@
 //! These are global functions, which the verifier checks once, and which keep their keys off their
 //! callers' stacks.
 
-use weir_abi::{Backend, BackendId, BackendKey, FlowKey, Frontend, balancing::Algorithm};
+use weir_abi::{Backend, BackendId, BackendKey, FlowKey, Frontend, balancing::Algorithm, protocol};
 
-use super::{health, load};
+use super::{health, load, timing};
 use crate::{
     maps,
     sys::{self, non_null, non_null_mut},
@@ -43,12 +43,10 @@ impl Selection {
         weir_open_flows(self)
     }
 
-    /// Tells the algorithm and the failover of a new flow to the backend.
+    /// Tells the algorithm, the failover and the timing of a new flow to the backend.
     #[inline(always)]
-    pub fn note_opening(&self) {
-        if self.frontend.balancing().watches_flows() {
-            weir_note_opening(self);
-        }
+    pub fn note_opening(&self, tuple: &FlowKey) {
+        weir_note_opening(self, tuple.source_port.into());
     }
 
     #[inline(always)]
@@ -91,15 +89,17 @@ extern "C" fn weir_open_flows(selection: &Selection) -> u32 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn weir_note_opening(selection: &Selection) -> u32 {
+extern "C" fn weir_note_opening(selection: &Selection, client_port: u32) -> u32 {
     let Some(selection) = non_null(selection) else { return 0 };
     let (balancing, mut id) = (selection.frontend.balancing(), selection.id());
     if balancing.algorithm == Algorithm::LeastConnections {
         load::add_flow(&id);
     }
-    if balancing.failover {
-        health::note_opening(&mut id, selection.backend.port);
+    // An entry node may never hear the answer to a datagram.
+    if id.protocol != protocol::UDP || !balancing.tunnels() {
+        timing::note_opening(&id, client_port as u16);
     }
+    health::note_opening(&mut id, selection.backend.port);
     // Hidden, or the function would return nothing, which a global one may not.
     sys::opaque(0) as u32
 }

@@ -16,6 +16,7 @@ struct Signs {
     awaited: [Mark; 4096],
     shunned: [Mark; 8192],
     retries: [Retry; 2048],
+    samples: [Sample; 2048],
 }
 
 #[repr(C)]
@@ -43,6 +44,18 @@ pub struct Retry {
     pub handshake: u64,
     pub failures: u32,
     pub refusals: u32,
+}
+
+/// The flow of a backend that is being timed.
+#[repr(C)]
+pub struct Sample {
+    pub fingerprint: u32,
+    pub tick: u32,
+    /// In microseconds.
+    pub started: u32,
+    pub client_port: u16,
+    /// 1 once the backend has answered any flow.
+    pub is_heard: u16,
 }
 
 #[inline(always)]
@@ -82,4 +95,10 @@ pub fn shunned<'run>(digest: u64) -> &'run mut Mark {
 #[inline(always)]
 pub fn retry<'run>(connection: u64) -> &'run mut Retry {
     place(&mut SIGNS.only().retries, connection)
+}
+
+/// By a backend's digest.
+#[inline(always)]
+pub fn sample<'run>(digest: u64) -> &'run mut Sample {
+    place(&mut SIGNS.only().samples, digest)
 }

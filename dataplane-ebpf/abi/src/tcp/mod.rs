@@ -235,11 +235,18 @@ pub const fn is_superseded(own: &Flow, peer: &Flow, sequence: u32, now: u32) -> 
 /// on a flow that may move.
 #[inline]
 pub const fn is_retry(request: &Flow, reply: &Flow, sequence: u32, now: u32) -> bool {
-    let has_waited = tick::since(request.created, now) >= crate::health::SHORTEST_RETRY;
-    request.may_move()
-        && request.reply == 0
+    let is_refused =
+        request.reply == 0 && reply.handshake == sequence && request.state == state::RESET;
+    request.may_move() && (is_refused || is_ignored(request, reply, sequence, now))
+}
+
+/// Whether it repeats one that has had no answer.
+#[inline]
+pub const fn is_ignored(request: &Flow, reply: &Flow, sequence: u32, now: u32) -> bool {
+    request.reply == 0
         && reply.handshake == sequence
-        && (request.state == state::RESET || request.state == state::OPENING && has_waited)
+        && request.state == state::OPENING
+        && tick::since(request.created, now) >= crate::health::SHORTEST_RETRY
 }
 
 /// Makes a reply entry one that turns a late answer away, and holds its port against nobody.

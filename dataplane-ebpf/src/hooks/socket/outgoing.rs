@@ -87,6 +87,7 @@ pub fn translate<const FAMILY: u8, const SENDS: bool>(call: SocketCall<FAMILY>) 
         Choice::NewBackend => count(&mut tuple, &selection, Reason::Socket, true, flags),
         Choice::Refused(reason) => {
             count(&mut tuple, &selection, reason, false, flags);
+            report::count_drop(selection.frontend.service, reason, &tuple);
             return false;
         }
     }
@@ -225,11 +226,12 @@ fn count(tuple: &mut FlowKey, selection: &Selection, outcome: Reason, new_flow: 
     if new_flow {
         report::count_flow(selection.frontend.traffic_slot);
     }
+    if flags & flag::POD != 0 {
+        // Its network namespace has stood in as the source until now.
+        let ipv4 = tuple.family == family::IPV4;
+        tuple.source = if ipv4 { Address::from_ipv4_word(0) } else { Address::ANY };
+    }
     if report::is_tracing() {
-        if flags & flag::POD != 0 {
-            let ipv4 = tuple.family == family::IPV4;
-            tuple.source = if ipv4 { Address::from_ipv4_word(0) } else { Address::ANY };
-        }
         trace(tuple, selection, outcome, new_flow);
     }
 }
@@ -251,6 +253,7 @@ fn trace(tuple: &FlowKey, selection: &Selection, outcome: Reason, new_flow: bool
         outcome,
         new_flow,
         reply: false,
+        tcp_flags: 0,
     };
     report::trace(tuple, &to, &decision);
 }

@@ -13,7 +13,7 @@ use crate::{
     context::Hook,
     lb::{
         health::{self, Handshake},
-        load,
+        load, timing,
     },
     report,
 };
@@ -28,13 +28,13 @@ pub fn observe(hook: &Hook, scratch: &mut Scratch) -> Step {
             Some(failure) => take_error(scratch, failure),
             None => Step::Forward,
         },
+        Sign::Retry if flow.state != state::OPENING => leave(hook, scratch, Failure::Refuses),
         Sign::Retry => {
-            if flow.state == state::OPENING {
-                blame(scratch, Failure::Silent);
+            blame(scratch, Failure::Silent);
+            if !scratch.connection.flow.may_move() {
+                return Step::Forward;
             }
-            let failure =
-                if flow.state == state::OPENING { Failure::Silent } else { Failure::Refuses };
-            leave(hook, scratch, failure)
+            leave(hook, scratch, Failure::Silent)
         }
         Sign::Unanswered => {
             if !health::bars_flow(key, flow) {
@@ -60,7 +60,10 @@ fn follow_state(scratch: &mut Scratch) -> Step {
         load::remove_flow(key, flow);
     }
     match (flow.state, after) {
-        (state::OPENING, state::REPLIED) => health::note_answer(key, flow),
+        (state::OPENING, state::REPLIED) => {
+            health::note_answer(key, flow);
+            timing::note_answer(key, flow);
+        }
         (state::OPENING, state::RESET) if flow.reply != 0 => {
             health::stop_waiting(key, flow);
             // Most ports of a range are closed at any time.

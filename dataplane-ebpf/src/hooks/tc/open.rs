@@ -118,7 +118,7 @@ pub fn balance(hook: &Hook, scratch: &mut Scratch) -> Step {
         selected.is_ok() && lb::may_move(packet, connection.digest, client, selection)
     };
     if selected.is_ok() {
-        selection.note_opening();
+        selection.note_opening(&packet.key);
     }
     if new_flow.follows_ended {
         if selected.is_ok()

@@ -116,6 +116,7 @@ pub fn conclude(hook: &Hook, scratch: &mut Scratch) -> Step {
         report::log_new_flow(&packet.key, &connection.flow.to);
     }
     let sent = if outcome.is_failure() {
+        report::count_drop(connection.flow.service, outcome, &packet.key);
         reject::send(hook, packet, outcome, connection.flow.next_hop.mtu, quote)
     } else {
         report::count_packet(connection.flow.traffic_slot, hook.ip_length(packet));
@@ -143,6 +144,7 @@ fn trace(hook: &Hook, scratch: &Scratch, outcome: Reason) {
         outcome,
         new_flow: connection.opened,
         reply: flow.reply != 0,
+        tcp_flags: packet.segment.flags,
     };
     report::trace(&packet.key, &flow.to, &decision);
 }

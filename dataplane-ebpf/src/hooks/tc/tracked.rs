@@ -167,7 +167,13 @@ fn check_and_update(hook: &Hook, scratch: &mut Scratch, entry: &mut Flow) -> Ste
         return observe(scratch, if is_told { Sign::Error } else { Sign::None });
     };
     // In the scratch, where the verifier does not follow each of its values through what comes next.
-    observation.sign = if fresh { Sign::None } else { silence(packet, connection, peer) };
+    observation.sign = if packet.segment.flags == tcp::flags::SYN {
+        ignored_syn(packet, connection, peer)
+    } else if fresh {
+        Sign::None
+    } else {
+        silence(packet, connection, peer)
+    };
     observation.acknowledged = peer.handshake;
     match update::advance(hook, packet, connection, entry, peer) {
         Event::Challenged if ports::is_borrowed(&packet.key, &connection.flow) => {
@@ -192,6 +198,14 @@ fn observe(scratch: &mut Scratch, sign: Sign) -> Step {
     scratch.observation.sign = sign;
     let is_of_service = scratch.connection.flow.kind == flow_kind::SERVICE;
     if sign != Sign::None && is_of_service { Step::Observe } else { Step::Forward }
+}
+
+/// For a flow that cannot move. Its backend's silence is still worth telling.
+#[inline(always)]
+fn ignored_syn(packet: &Packet, connection: &Connection, reply: &Flow) -> Sign {
+    let is_ignored =
+        tcp::is_ignored(&connection.flow, reply, packet.segment.sequence, connection.now);
+    if is_ignored { Sign::Retry } else { Sign::None }
 }
 
 /// Whether the packet is a request that follows others to which the backend has said nothing.

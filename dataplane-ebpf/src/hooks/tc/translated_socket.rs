@@ -1,6 +1,6 @@
 //! Finishes at egress what `connect` or `sendmsg` could not do for one of the node's sockets.
 
-use weir_abi::{device_role, flow_kind, policy::Client, protocol};
+use weir_abi::{Frontend, balancing::Algorithm, device_role, flow_kind, policy::Client, protocol};
 
 use super::scratch::Scratch;
 use crate::{
@@ -22,7 +22,7 @@ pub enum Needs {
     Backend,
     /// The flow that masquerades it has been begun.
     Source,
-    /// The same for a flow that changes nothing, and only shows how its backend fares.
+    /// The same for a flow that changes nothing, and is only counted and watched.
     Watching,
 }
 
@@ -65,7 +65,7 @@ pub fn check(hook: &Hook, scratch: &mut Scratch, last: &mut Translation) -> Need
         return Needs::Backend;
     }
     // Loopback has no hook for the replies.
-    let is_watched = selection.frontend.balancing().watches_flows() && !hook.is_loopback();
+    let is_watched = needs_entries(&selection.frontend) && !hook.is_loopback();
     if !masquerade && !is_watched {
         last.set_checked(generation);
         return Needs::Nothing;
@@ -74,9 +74,18 @@ pub fn check(hook: &Hook, scratch: &mut Scratch, last: &mut Translation) -> Need
         create::begin(packet, connection, flow_kind::SERVICE);
     }
     let may_move = lb::may_move(packet, connection.digest, Client::Node, selection);
-    selection.note_opening();
+    selection.note_opening(&packet.key);
     let (flow, frontend) = (&mut connection.flow, &selection.frontend);
     (flow.service, flow.traffic_slot) = (frontend.service, frontend.traffic_slot);
     flow.set_marks(may_move, frontend.key.is_range());
     if masquerade { Needs::Source } else { Needs::Watching }
+}
+
+/// Whether something must see the flow's packets, though the socket has done the translation.
+#[inline(always)]
+fn needs_entries(frontend: &Frontend) -> bool {
+    let balancing = frontend.balancing();
+    frontend.traffic_slot != 0
+        || balancing.failover
+        || balancing.algorithm == Algorithm::LeastConnections
 }

@@ -75,10 +75,11 @@ pub fn classify(hook: &Hook, scratch: &mut Scratch) -> Step {
     if opens
         && serving
         && CONFIG.only().guard_service_ranges != 0
-        && let Some(reason) = lb::frontend::guard_service_ranges(&packet.key)
+        && let Some(reason) =
+            lb::frontend::guard_service_ranges(&packet.key, &mut connection.flow.service)
         && !hook.is_only_bridged()
     {
-        return scratch.fail_untracked(0, reason);
+        return scratch.fail_untracked(scratch.connection.flow.service, reason);
     }
     foreign::note(connection.digest);
     if opens && !hook.is_loopback() { begin_null_binding(hook, scratch) } else { Step::Pass }

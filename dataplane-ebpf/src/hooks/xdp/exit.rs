@@ -31,6 +31,7 @@ pub fn trace(frame: &XdpContext, packet: &Packet, flow: &Flow, outcome: Reason, 
         outcome,
         new_flow,
         reply: flow.reply != 0,
+        tcp_flags: packet.segment.flags,
     };
     report::trace(&packet.key, &flow.to, &decision);
 }

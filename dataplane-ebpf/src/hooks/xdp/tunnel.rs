@@ -80,7 +80,7 @@ fn wrap(frame: &XdpContext, scratch: &mut Scratch) -> Option<u32> {
     }
     if connection.opened {
         notes::note(packet, connection.digest, flow);
-        selection.note_opening();
+        selection.note_opening(&packet.key);
     }
     report::count(Reason::Encapsulated);
     if report::is_tracing() {

@@ -27,7 +27,7 @@ use crate::{
     lb::{
         self, Selection,
         health::{self, Handshake},
-        load,
+        load, timing,
     },
     maps::{self, CONFIG, Only, RUNTIME},
     packet::{Packet, frame::Frame, shape, tcp_flags},
@@ -191,6 +191,7 @@ fn claimed_state(state: u8) -> u8 {
 fn note_claim(packet: &Packet, connection: &Connection) {
     if packet.key.protocol != protocol::UDP {
         health::note_answer(&packet.key, &connection.flow);
+        timing::note_answer(&packet.key, &connection.flow);
         health::note_completion(connection.digest, &packet.key.source);
     }
 }
