@@ -1,6 +1,19 @@
 //! Quantities as people read them.
 
 use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+static CUTS_LISTS: AtomicBool = AtomicBool::new(true);
+
+/// For `--all`. It holds for the rest of the process, which runs one command.
+pub fn never_cut_lists() {
+    CUTS_LISTS.store(false, Relaxed);
+}
+
+/// How many items to show of a list that is usually cut at `usual`.
+pub fn most(usual: usize) -> usize {
+    if CUTS_LISTS.load(Relaxed) { usual } else { usize::MAX }
+}
 
 /// In its two largest units, as kubectl writes an age.
 pub fn age(seconds: u64) -> String {
@@ -34,10 +47,20 @@ pub fn plural(count: impl Display, noun: &str) -> String {
 /// At most `most` items, as kubectl lists endpoints.
 pub fn list(items: impl IntoIterator<Item = impl Display>, most: usize) -> String {
     let mut items = items.into_iter();
-    let shown: Vec<_> = items.by_ref().take(most).map(|item| item.to_string()).collect();
+    let shown: Vec<_> =
+        items.by_ref().take(self::most(most)).map(|item| item.to_string()).collect();
     match items.count() {
         0 if shown.is_empty() => "<none>".into(),
         0 => shown.join(","),
         more => format!("{} + {more} more", shown.join(",")),
+    }
+}
+
+/// To two or three digits.
+pub fn microseconds(count: u32) -> String {
+    match count {
+        0..1000 => format!("{count}us"),
+        1000..10_000 => format!("{}.{}ms", count / 1000, count % 1000 / 100),
+        _ => format!("{}ms", count / 1000),
     }
 }

@@ -30,7 +30,9 @@ pub struct ClusterFlags {
 
 fn shorten_help(arg: Arg) -> Arg {
     match arg.get_long() {
-        Some(name) if SHOWN.contains(&name) => arg.help_heading("As given to the agent"),
+        Some(name) if SHOWN.contains(&name) => {
+            arg.help_heading("As given to the agent [default: the flags of this node's agent]")
+        }
         _ if arg.get_help_heading().is_some() => arg.hide(true),
         _ => arg,
     }

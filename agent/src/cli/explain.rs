@@ -6,36 +6,45 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use super::cluster::{self, ClusterFlags};
-use super::output::{OutputFlags, Render, Screen, Tone};
+use super::output::{Cell, ListFlags, OutputFlags, Render, Screen, TextTable, Tone};
 use super::target::NamespaceFlags;
 use crate::dataplane::{Access, Maps};
 use crate::inspect::Level;
-use crate::inspect::explain::{Destination, Explainer, Explanation, Finding, Path, Site};
+use crate::inspect::explain::{
+    Destination, Diagnosis, EndpointLine, Explainer, Explanation, Finding, Path, Site, Usage,
+};
 use crate::model::ObjectName;
+use crate::units::{microseconds, most};
 
 const EXAMPLES: &str = "\
 Examples:
   weir explain shop/web
+  weir explain shop/web:https --all
   weir explain 192.0.2.10:443 --from 198.51.100.7
   weir explain shop/web --node worker-2 --kubeconfig ~/.kube/config
   weir explain shop/web --node worker-2 --manifests dump.yaml";
 
-/// More are shown with `-o wide`.
 const MOST_PATHS: usize = 12;
+const MOST_ENDPOINTS: usize = 10;
 const WIDTH: usize = 100;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A Service as [NAMESPACE/]NAME, or an address as IP[:PORT[/PROTOCOL]]
+    /// A Service as [NAMESPACE/]NAME[:PORT], or an address as IP[:PORT[/PROTOCOL]]
     #[arg(value_name = "SERVICE|ADDRESS")]
     subject: String,
+    /// Only this port of the Service, by name or number
+    #[arg(long, value_name = "PORT")]
+    port: Option<String>,
     /// The client's address
     #[arg(long, value_name = "IP")]
     from: Option<IpAddr>,
     /// Answer for this node from the cluster's objects alone, which needs no root
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
+    #[command(flatten)]
+    lists: ListFlags,
     #[command(flatten)]
     namespace: NamespaceFlags,
     #[command(flatten)]
@@ -45,12 +54,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let subject = args.subject.trim();
-    let destination = Destination::parse(subject);
-    ensure!(
-        destination.is_some() || !subject.contains(':'),
-        "{subject:?} is neither NAMESPACE/NAME nor an address such as 192.0.2.1:80 or [2001:db8::1]:80"
-    );
+    args.lists.apply();
+    let subject = Subject::parse(args.subject.trim(), args.port.as_deref())?;
     let mut settings = args.cluster.settings()?;
     let maps = match &args.node {
         Some(node) => {
@@ -68,16 +73,88 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         None => Site::described(&settings, &model),
     };
     let explainer = Explainer { model: &model, site: &site, from };
-    let answer = if let Some(destination) = destination {
-        explainer.address(destination)
-    } else {
-        let names: Vec<_> = model.keys().map(ObjectName::as_str).collect();
-        let name = args.namespace.selector(Some(subject))?.one(names.iter().copied())?;
-        let key = model.keys().find(|key| key.as_str() == name);
-        explainer.service(&key.and_then(|key| model.service(key)).context("the Service is gone")?)
+    let answer = match subject {
+        Subject::Address(destination) => explainer.address(destination),
+        Subject::Service { name, port } => {
+            let names: Vec<_> = model.keys().map(ObjectName::as_str).collect();
+            let name = args.namespace.selector(Some(name))?.one(names.iter().copied())?;
+            let key = model.keys().find(|key| key.as_str() == name);
+            let view = key.and_then(|key| model.service(key)).context("the Service is gone")?;
+            match port {
+                Some(port) => explainer.service_port(&view, port)?,
+                None => explainer.service(&view),
+            }
+        }
     };
-    args.output.print(&answer)?;
+    let usage = maps.as_ref().map(|maps| Usage::read(&settings.pin_dir, maps)).transpose()?;
+    args.output.print(&explainer.diagnose(answer, usage.as_ref()))?;
     Ok(ExitCode::SUCCESS)
+}
+
+enum Subject<'a> {
+    Address(Destination),
+    Service { name: &'a str, port: Option<&'a str> },
+}
+
+impl<'a> Subject<'a> {
+    fn parse(text: &'a str, flag: Option<&'a str>) -> Result<Self> {
+        const TWICE: &str = "the port is given twice; leave out --port";
+        if let Some(mut destination) = Destination::parse(text) {
+            if let Some(port) = flag {
+                ensure!(destination.port.is_none(), TWICE);
+                destination.port = Some(port.parse().context("an address's port is a number")?);
+            }
+            return Ok(Self::Address(destination));
+        }
+        let (name, port) = text.split_once(':').map_or((text, None), |(a, b)| (a, Some(b)));
+        let is_a_name = |name: &str| !name.is_empty() && !name.contains(['.', ':', '[']);
+        ensure!(
+            port.is_none_or(|port| is_a_name(name) && is_a_name(port)),
+            "{text:?} is neither NAMESPACE/NAME nor an address such as 192.0.2.1:80 or [2001:db8::1]:80"
+        );
+        ensure!(port.is_none() || flag.is_none(), TWICE);
+        Ok(Self::Service { name, port: port.or(flag) })
+    }
+}
+
+impl Render for Diagnosis {
+    const KIND: &'static str = Explanation::KIND;
+
+    fn render(&self, screen: &mut Screen) {
+        self.explanation.render(screen);
+        let head = ["ENDPOINT", "NODE", "STATE", "FLOWS", "FAILURES", "ANSWERS IN", "PROBLEM"];
+        let mut table = TextTable::new(head);
+        for line in self.endpoints.iter().take(most(MOST_ENDPOINTS)) {
+            table.row(endpoint_row(line));
+        }
+        if !self.endpoints.is_empty() {
+            screen.blank();
+        }
+        table.print(screen);
+        if self.endpoints.len() > most(MOST_ENDPOINTS) {
+            screen.line(format!("--all shows all {} endpoints.", self.endpoints.len()));
+        }
+    }
+}
+
+fn endpoint_row(line: &EndpointLine) -> [Cell; 7] {
+    fn figure(value: Option<impl ToString>) -> Cell {
+        value.map_or("-".into(), |value| value.to_string().into())
+    }
+    // A range's backends have no port of their own.
+    let at = match line.endpoint.port() {
+        0 => line.endpoint.ip().to_string(),
+        _ => line.endpoint.to_string(),
+    };
+    [
+        format!("{at}/{}", line.protocol).into(),
+        line.node.as_deref().unwrap_or("<none>").into(),
+        line.state.into(),
+        figure(line.flows),
+        figure(line.failures),
+        figure(line.answer_micros.map(microseconds)),
+        line.problem.map_or("-".into(), |problem| Tone::Bad.of(problem)),
+    ]
 }
 
 impl Render for Explanation {
@@ -96,13 +173,13 @@ impl Render for Explanation {
         for finding in &self.findings {
             self.render_finding(finding, screen);
         }
-        let most = if screen.is_wide() { usize::MAX } else { MOST_PATHS };
+        let most = if screen.is_wide() { usize::MAX } else { most(MOST_PATHS) };
         for path in self.paths.iter().take(most) {
             self.render_path(path, screen);
         }
         if self.paths.len() > most {
             screen.blank();
-            screen.line(format!("-o wide shows all {} frontends.", self.paths.len()));
+            screen.line(format!("--all shows all {} frontends.", self.paths.len()));
         }
     }
 }

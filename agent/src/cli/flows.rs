@@ -17,8 +17,8 @@ const PAGE: usize = 1024;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-A PLACE is IP, IP:PORT, [IPv6]:PORT, CIDR or :PORT. The node's own TCP is translated in the socket
-and has no flow here. With -o json each flow is one line; --watch adds the flows that open.
+A PLACE is IP, IP:PORT, [IPv6]:PORT, CIDR or :PORT. With -o json each flow is one line; --watch adds
+the flows that open.
 
 Examples:
   weir flows shop/web
@@ -105,6 +105,9 @@ fn look(
     let names = Names::read(&maps)?;
     if !selector.is_all() {
         filter.services = Some(names.select(selector)?.into_iter().collect());
+        if filter.opened_from.is_none() {
+            target::remark_on_empty_namespace(selector, &names);
+        }
     }
     let flows = Flows { maps: &maps, names: &names };
     for flow in flows.matching(filter) {

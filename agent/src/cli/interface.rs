@@ -16,7 +16,7 @@ use crate::inspect::services::{
     Backend, ByFamily, Frontend, HealthCheck, Item, Policy, Service, Traffic,
 };
 use crate::inspect::stack::Stack;
-use crate::inspect::trace::{Decision, Event};
+use crate::inspect::trace::{Decision, Event, Record};
 use crate::inspect::{Level, Tuple, status};
 use crate::netlink::netfilter::Family;
 use weir_abi::balancing::{Algorithm, Annotated, Balancing};
@@ -64,7 +64,16 @@ fn status() {
         held_back_by: Vec::new(),
         shared_devices: vec!["veth1".into()],
     };
-    pin_document("status", &status::Report { status, stack, offload, backends: Vec::new() });
+    let drops = vec![status::ServiceDrops {
+        service: "shop/web".into(),
+        reason: weir_abi::Reason::NoEndpoints,
+        total: 7,
+        age_seconds: 95,
+        packet: Tuple { source: at("10.244.1.3:40000"), destination: at("10.96.0.20:80") },
+        has_ended: false,
+    }];
+    let (node, backends) = (Some("worker-1".into()), Vec::new());
+    pin_document("status", &status::Report { node, status, stack, offload, backends, drops });
 }
 
 fn listing(in_detail: bool) -> Listing {
@@ -168,6 +177,8 @@ fn trace() {
     };
     let sent = decision("redirected", Some(tuple("192.0.2.1:1024", "10.244.2.9:8080")));
     let events = [sent, Event::Lost { count: 3 }, Event::Gap, decision("source_range", None)];
+    let mut events = events.map(Record::from);
+    events[0].tcp_flags = Some("SYN".into());
     pin("trace", |screen| {
         let mut printer = trace::Printer::new(screen);
         events.iter().try_for_each(|event| printer.add(event))?;

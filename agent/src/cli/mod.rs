@@ -1,5 +1,6 @@
 //! The command line: one file for each command.
 
+mod agent_flags;
 mod cleanup;
 mod cluster;
 mod completion;
@@ -26,8 +27,9 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use self::output::Format;
 use crate::config::LogSettings;
 use crate::logging;
 
@@ -83,13 +85,9 @@ enum Command {
 }
 
 impl Command {
-    fn run(self) -> anyhow::Result<ExitCode> {
-        // The agent takes its logging from its settings.
-        if !matches!(self, Self::Run(_)) {
-            logging::init(LogSettings::default());
-        }
+    fn run(self, flags: Vec<OsString>) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Run(args) => run::run(&args),
+            Self::Run(args) => run::run(&args, flags),
             Self::Status(args) => status::run(&args),
             Self::Services(args) => services::run(&args),
             Self::Flows(args) => flows::run(&args),
@@ -110,8 +108,27 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse_from(as_kube_proxy(std::env::args_os().collect()));
-    cli.command.run().unwrap_or_else(|error| {
+    let mut words = as_kube_proxy(std::env::args_os().collect());
+    let mut matches = Cli::command().get_matches_from(&words);
+    if let Some((name, given)) = matches.subcommand() {
+        let format = given.try_get_one::<Format>("output").ok().flatten();
+        if matches!(format, Some(Format::Json | Format::Yaml)) {
+            output::keep_remarks_back();
+        } else if name != "run" {
+            // The agent takes its logging from its settings.
+            logging::init(LogSettings::default());
+        }
+        let is_about_this_node = match name {
+            "explain" => !given.contains_id("node"),
+            other => matches!(other, "preflight" | "verify"),
+        };
+        if is_about_this_node && let Some(flags) = agent_flags::inherited(given) {
+            words.splice(2..2, flags);
+            matches = Cli::command().get_matches_from(&words);
+        }
+    }
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    cli.command.run(words.split_off(2)).unwrap_or_else(|error| {
         logging::fatal(&error);
         ExitCode::FAILURE
     })

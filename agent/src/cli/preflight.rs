@@ -29,7 +29,8 @@ const SHOWN: [&str; 11] = [
 
 #[derive(clap::Args)]
 #[command(mut_args = hide_unless_checked, after_help = "\
-Takes every flag of `weir run`, and changes nothing. The exit code is 1 if there is an error.
+Takes every flag of `weir run`; given none, it goes by those of this node's agent. It changes
+nothing. The exit code is 1 if there is an error.
 
 Examples:
   weir preflight

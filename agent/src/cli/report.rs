@@ -1,5 +1,6 @@
 //! `weir report`: one archive for a bug report.
 
+use std::env;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
@@ -14,13 +15,14 @@ use jiff::Timestamp;
 
 use super::output::remark;
 use crate::config::{NodeFlags, duration};
+use crate::dataplane::agent_state;
 use crate::inspect::report::{Part, Report};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The archive holds the output of status, preflight, services, flows, verify and explain, a moment of
-dropped packets, the metrics, and the node's devices and routes. It has no credentials, but it does
-name Services and the addresses of clients and pods.
+The archive holds an index, the output of status, preflight, services, flows, verify and explain,
+a moment of dropped packets, the metrics, and the node's devices and routes. It has no credentials,
+but it does name Services and the addresses of clients and pods.
 
 Examples:
   weir report shop/web
@@ -66,6 +68,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let folder = format!("weir-report-{}", now.strftime("%Y%m%dT%H%M%SZ"));
     let path = args.file.clone().unwrap_or_else(|| format!("{folder}.tar.gz").into());
     let mut report = Report::new(create(&path)?, folder, now);
+    if let Ok(state) = agent_state::read(&args.node.pins.pin_dir) {
+        report.name_agent(&state)?;
+    }
     // The commands report a broken configuration file themselves.
     let metrics = args.node.metrics_address().ok().flatten();
     for part in parts(args, metrics) {
@@ -100,7 +105,10 @@ fn parts(args: &Args, metrics: Option<SocketAddr>) -> Vec<Part> {
         let pairs = flags.iter().filter_map(|(flag, value)| Some([flag.into(), (*value).clone()?]));
         pairs.flatten().collect()
     };
-    let (agent, config) = (&args.agent, args.node.config.clone().map(OsString::from));
+    // A flag would keep the commands from going by the agent's own.
+    let config = args.node.config.clone().map(OsString::from);
+    let (agent, config) =
+        (&args.agent, config.filter(|it| env::var_os("WEIR_CONFIG").as_ref() != Some(it)));
     let cluster = given(&[
         ("--config", &config),
         ("--kubeconfig", &agent.kubeconfig),
@@ -115,7 +123,7 @@ fn parts(args: &Args, metrics: Option<SocketAddr>) -> Vec<Part> {
         Part { file: file.into(), arguments: arguments.chain(more.iter().cloned()).collect() }
     };
     let mut parts = vec![
-        part("status.txt", "status -o wide", &metrics),
+        part("status.txt", "status -o wide --all", &metrics),
         part("status.json", "status -o json", &metrics),
         part("preflight.txt", "preflight -o wide", &node),
         part("services.txt", "services -o wide", &[]),

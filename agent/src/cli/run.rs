@@ -1,5 +1,6 @@
 //! `weir run`: the agent.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{fs, process, thread};
@@ -8,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::{debug, info, warn};
 
-use crate::config::{FileWatch, Flags, parse_bool};
+use crate::config::{Additions, FileWatch, Flags, parse_bool};
 use crate::logging;
 
 const EXAMPLES: &str = "\
@@ -51,7 +52,7 @@ fn version_wanted(text: &str) -> Result<bool, &'static str> {
     if text == "raw" { Ok(true) } else { parse_bool(text) }
 }
 
-pub fn run(Args { flags, instead }: &Args) -> Result<ExitCode> {
+pub fn run(Args { flags, instead }: &Args, command_line: Vec<OsString>) -> Result<ExitCode> {
     if instead.version == Some(true) {
         println!("weir {}", env!("CARGO_PKG_VERSION"));
         return Ok(ExitCode::SUCCESS);
@@ -87,7 +88,7 @@ pub fn run(Args { flags, instead }: &Args) -> Result<ExitCode> {
         None => {}
     }
     prepare_process(settings.oom_score_adj);
-    crate::run::run_with(settings, loaded.additions)?;
+    crate::run::run_with(settings, Additions { command_line, ..loaded.additions })?;
     Ok(ExitCode::SUCCESS)
 }
 

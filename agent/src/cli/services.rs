@@ -7,17 +7,20 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::output::{
-    Cell, OutputFlags, Render, Screen, TextTable, Tone, WatchFlags, age, bytes, list,
+    Cell, ListFlags, OutputFlags, Render, Screen, TextTable, Tone, WatchFlags, age, bytes, list,
+    plural,
 };
-use super::target::NamespaceFlags;
+use super::target::{self, NamespaceFlags};
 use crate::config::PinFlags;
 use crate::dataplane::{Access, Maps};
-use crate::inspect::services::{self, Backend, Frontend, Item, Policy};
+use crate::inspect::Names;
+use crate::inspect::services::{self, Item, Policy};
 use crate::model::describe_ports;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-This reads the maps alone. For a Service that is missing or looks wrong, ask `weir explain`.
+The counters are the whole Service's, on each of its rows. This reads the maps alone. For a
+Service that is missing or looks wrong, ask `weir explain`.
 
 Examples:
   weir services
@@ -34,19 +37,24 @@ pub struct Args {
     #[command(flatten)]
     watch: WatchFlags,
     #[command(flatten)]
+    lists: ListFlags,
+    #[command(flatten)]
     pins: PinFlags,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let selector = args.namespace.selector(args.service.as_deref())?;
+    args.lists.apply();
+    let mut is_first = true;
     args.watch.print(args.output, || {
         // Opened each time, since a new agent may have replaced them.
         let maps = Maps::open(&args.pins.pin_dir, Access::ReadOnly)?;
         let seeds = Maps::open_other(&args.pins.pin_dir, weir_abi::names::SEEDS)?;
-        Ok(Listing {
-            items: services::items(&maps, Some(&seeds), &selector)?,
-            in_detail: selector.name.is_some(),
-        })
+        let items = services::items(&maps, Some(&seeds), &selector)?;
+        if std::mem::take(&mut is_first) && items.is_empty() {
+            target::remark_on_empty_namespace(&selector, &Names::read(&maps)?);
+        }
+        Ok(Listing { items, in_detail: selector.name.is_some() })
     })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -95,19 +103,20 @@ fn overview(items: &[Item], screen: &mut Screen) {
     for item in items {
         let service = &item.service;
         let name = format!("{}/{}", service.namespace, service.name);
-        // The counters are the whole Service's, so only its first row has them.
-        let mut traffic = service.traffic.as_ref().map_or(["-"; 3].map(Cell::from), |traffic| {
-            [traffic.flows.into(), traffic.packets.into(), bytes(traffic.bytes).into()]
-        });
+        let traffic = || {
+            service.traffic.as_ref().map_or(["-"; 3].map(Cell::from), |traffic| {
+                [traffic.flows.into(), traffic.packets.into(), bytes(traffic.bytes).into()]
+            })
+        };
         if service.frontends.is_empty() {
-            let mut row = std::array::from_fn(|_| Cell::default());
+            let mut row = std::array::from_fn(|_| Cell::from("-"));
             (row[0], row[2]) = ((&name).into(), Tone::Bad.of("<none>"));
             table.row(row);
         }
         for (index, frontend) in service.frontends.iter().enumerate() {
-            let [flows, packets, bytes] = std::mem::take(&mut traffic);
+            let [flows, packets, bytes] = traffic();
             let [kind, address, policy, backends, affinity, sources] = cells(item, index);
-            let endpoints = list(in_force(frontend).iter().map(|it| label(it.at())), 3).into();
+            let endpoints = list(frontend.in_force().iter().map(|it| label(it.at())), 3).into();
             let name = (&name).into();
             table.row([
                 name, kind, address, policy, backends, flows, packets, bytes, affinity, sources,
@@ -116,6 +125,12 @@ fn overview(items: &[Item], screen: &mut Screen) {
         }
     }
     table.print(screen);
+    let is_uncounted =
+        |it: &&Item| it.service.traffic.is_none() && !it.service.frontends.is_empty();
+    if let count @ 1.. = items.iter().filter(is_uncounted).count() {
+        let services = plural(count, "Service");
+        screen.line(Tone::Faint.of(format!("Raise --service-metrics to count {services} more.")));
+    }
 }
 
 fn describe(item: &Item, screen: &mut Screen) {
@@ -185,11 +200,6 @@ fn describe(item: &Item, screen: &mut Screen) {
     }
 }
 
-/// The set that the frontend's own policy chooses from.
-fn in_force(frontend: &Frontend) -> &[Backend] {
-    frontend.local_backends.as_ref().unwrap_or(&frontend.backends)
-}
-
 /// A range's backends have no port of their own.
 fn label(backend: SocketAddr) -> String {
     if backend.port() == 0 { backend.ip().to_string() } else { backend.to_string() }
@@ -202,7 +212,7 @@ fn cells(item: &Item, index: usize) -> [Cell; 6] {
     let outside = (frontend.kind != "ClusterIP").then_some(&item.external_traffic);
     let additions = outside.into_iter().chain([&item.algorithm]).filter(|it| !it.is_usual);
     policy.extend(additions.map(|setting| setting.value.to_owned()));
-    let (count, everywhere) = (in_force(frontend).len(), frontend.backends.len());
+    let (count, everywhere) = (frontend.in_force().len(), frontend.backends.len());
     let backends = match count {
         _ if frontend.missing_backends > 0 => {
             Tone::Bad.of(format!("{count} ({} missing)", frontend.missing_backends))

@@ -4,13 +4,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use weir_abi::Reason;
 
 use super::output::{
-    OutputFlags, Render, Screen, TextTable, Tone, WatchFlags, age, exit_code, list, plural,
-    print_findings, remark,
+    ListFlags, OutputFlags, Render, Screen, TextTable, Tone, WatchFlags, age, exit_code, list,
+    plural, print_findings, remark,
 };
 use crate::config::{NodeFlags, duration};
-use crate::inspect::status::{self, Device, Hooks, Report, Status};
+use crate::inspect::status::{self, Device, Hooks, Report, ServiceDrops, Status};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -29,10 +30,13 @@ pub struct Args {
     #[command(flatten)]
     watch: WatchFlags,
     #[command(flatten)]
+    lists: ListFlags,
+    #[command(flatten)]
     node: NodeFlags,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    args.lists.apply();
     // A broken configuration file may be the very reason for asking.
     let metrics = args.node.metrics_address().inspect_err(|error| remark(&format!("{error:#}")));
     let metrics = metrics.ok().flatten();
@@ -44,8 +48,8 @@ impl Render for Report {
     const KIND: &'static str = "Status";
 
     fn render(&self, screen: &mut Screen) {
-        let Self { status, stack, offload, .. } = self;
-        summary(status, screen);
+        let Self { node, status, stack, offload, drops, .. } = self;
+        summary(node.as_deref(), status, screen);
         let forced = if status.settings.forward == "stack" {
             "; --forward=stack takes it in any case"
         } else {
@@ -61,6 +65,10 @@ impl Render for Report {
         screen.blank();
         maps(status, screen);
         counters(status, screen);
+        if screen.is_wide() && !drops.is_empty() {
+            screen.blank();
+            drops_by_service(drops, screen);
+        }
         screen.blank();
         if status.findings.is_empty() {
             screen.line(Tone::Good.of("No problems found."));
@@ -69,9 +77,13 @@ impl Render for Report {
     }
 }
 
-fn summary(status: &Status, screen: &mut Screen) {
+fn summary(node: Option<&str>, status: &Status, screen: &mut Screen) {
     let verdict = if status.healthy { Tone::Good.of("healthy") } else { Tone::Bad.of("unhealthy") };
-    screen.spans(["Node:       ".into(), verdict]);
+    screen.spans([
+        "Node:       ".into(),
+        verdict,
+        node.map(|it| format!(" ({it})")).unwrap_or_default().into(),
+    ]);
     let agent = match status.agent.heartbeat_age_seconds {
         _ if status.agent.running => Tone::Plain.of("running"),
         Some(seconds) => Tone::Bad.of(format!("down for {}", age(seconds))),
@@ -152,7 +164,8 @@ fn counters(status: &Status, screen: &mut Screen) {
     for (title, counts) in [("DROPPED", &status.dropped[..]), ("FLOW EVENT", events)] {
         let mut table = TextTable::new([title, "TOTAL", "RECENT", "MEANING"]);
         for count in counts.iter().filter(|count| count.total > 0) {
-            let meaning = count.counter.meaning();
+            let reason = Reason::ALL.iter().find(|reason| reason.name() == count.name);
+            let meaning = reason.map_or("", |reason| reason.meaning());
             table.row([count.name.into(), count.total.into(), count.recent.into(), meaning.into()]);
         }
         if counts.iter().any(|count| count.total > 0) {
@@ -160,4 +173,19 @@ fn counters(status: &Status, screen: &mut Screen) {
         }
         table.print(screen);
     }
+}
+
+fn drops_by_service(drops: &[ServiceDrops], screen: &mut Screen) {
+    let mut table = TextTable::new(["SERVICE", "DROPPED", "TOTAL", "LAST", "FROM", "TO"]);
+    for it in drops {
+        table.row([
+            (&it.service).into(),
+            it.reason.name().into(),
+            it.total.into(),
+            format!("{} ago", age(it.age_seconds)).into(),
+            it.packet.source.into(),
+            it.packet.destination.into(),
+        ]);
+    }
+    table.print(screen);
 }

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, bail};
 
-use crate::inspect::Selector;
+use super::output::remark;
+use crate::inspect::{Names, Selector};
 use crate::model::Protocol;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -31,6 +32,13 @@ impl NamespaceFlags {
                 name: name.map(Into::into),
             }),
         }
+    }
+}
+
+/// An empty namespace is no error, but it may be a slip.
+pub(super) fn remark_on_empty_namespace(selector: &Selector, names: &Names) {
+    if selector.namespace.is_some() && !names.all().any(|name| selector.matches(name)) {
+        remark(&format!("weir: {}", selector.not_found(names.all())));
     }
 }
 

@@ -1,19 +1,20 @@
 //! `weir trace`: the programs' decisions, live.
 
-use std::net::IpAddr;
 use std::process::{self, ExitCode};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::value_parser;
+use ipnet::IpNet;
 use nix::sys::signal::{SigSet, Signal};
 use weir_abi::Reason;
 
 use super::output::{OutputFlags, Screen, TextTable, Tone, plural, remark};
 use super::target::{self, NamespaceFlags};
 use crate::config::{PinFlags, duration};
-use crate::inspect::trace::{Decision, Event, Filter, Switch, Tracer};
+use crate::inspect::Place;
+use crate::inspect::trace::{Decision, Event, Filter, Record, Switch, Tracer};
 use crate::model::Protocol;
 
 #[derive(clap::Args)]
@@ -24,16 +25,17 @@ run on a node at a time. With -o json each event is one line.
 Examples:
   weir trace shop/web
   weir trace --drops --duration 30s
-  weir trace --address 198.51.100.10 --packets --count 20 -o wide")]
+  weir trace --address 10.244.1.7:8080 --packets
+  weir trace --address 198.51.100.0/24 --packets --count 20 -o wide")]
 pub struct Args {
     /// Only this Service
     #[arg(value_name = "[NAMESPACE/]NAME")]
     service: Option<String>,
     #[command(flatten)]
     namespace: NamespaceFlags,
-    /// Only packets from or to this address, before or after translation
-    #[arg(long, value_name = "IP", value_parser = specific_address)]
-    address: Option<IpAddr>,
+    /// Only packets from or to this IP, IP:PORT or CIDR, before or after translation
+    #[arg(long, value_name = "PLACE", value_parser = specific_place)]
+    address: Option<Place>,
     /// Only packets from or to this port, before or after translation
     #[arg(long, value_parser = value_parser!(u16).range(1..))]
     port: Option<u16>,
@@ -58,22 +60,29 @@ pub struct Args {
     pins: PinFlags,
 }
 
-/// The kernel's filter takes an address of zeroes for none.
-fn specific_address(text: &str) -> Result<IpAddr, &'static str> {
-    let address = text.parse().ok().filter(|address: &IpAddr| !address.is_unspecified());
-    address.ok_or("expected one host's IP address; a port goes in --port")
+/// The kernel's filter takes an address of zeroes, and the port zero, for none.
+fn specific_place(text: &str) -> Result<Place, &'static str> {
+    let place: Place = text.parse()?;
+    let is_nobody =
+        |it: IpNet| it.addr().is_unspecified() && it.prefix_len() == it.max_prefix_len();
+    if place.network.is_some_and(is_nobody) || place.port == Some(0) {
+        return Err("no packet has that address or port");
+    }
+    Ok(place)
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    let has_port = args.address.is_some_and(|place| place.port.is_some());
+    ensure!(!has_port || args.port.is_none(), "the port is given twice; leave out --port");
     let filter = Filter {
         service: args.namespace.selector(args.service.as_deref())?,
-        address: args.address,
+        address: None,
         port: args.port,
         protocol: args.protocol,
         drops_only: args.drops,
         every_packet: args.packets,
     };
-    let mut tracer = Tracer::start(&args.pins.pin_dir, &filter)?;
+    let mut tracer = Tracer::start_at(&args.pins.pin_dir, &filter, args.address)?;
     stop_on_signal(tracer.switch())?;
     remark(if args.duration.is_some() { "Tracing." } else { "Tracing; press Ctrl-C to stop." });
 
@@ -82,12 +91,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let (started, mut left) = (Instant::now(), args.count.unwrap_or(u64::MAX));
     let in_time = || args.duration.is_none_or(|duration| started.elapsed() < duration);
     while left > 0 && in_time() && !printer.screen.is_closed() {
-        for event in tracer.next_batch()? {
-            if matches!(event, Event::Packet(_)) {
+        for record in tracer.next_records()? {
+            if matches!(record.event, Event::Packet(_)) {
                 let Some(fewer) = left.checked_sub(1) else { continue };
                 left = fewer;
             }
-            printer.add(&event)?;
+            printer.add(&record)?;
         }
         printer.flush()?;
     }
@@ -110,7 +119,7 @@ fn stop_on_signal(switch: Switch) -> Result<()> {
 
 pub(super) struct Printer<'a> {
     screen: &'a mut Screen,
-    table: TextTable<9>,
+    table: TextTable<10>,
 }
 
 impl<'a> Printer<'a> {
@@ -122,21 +131,24 @@ impl<'a> Printer<'a> {
             "PROTO",
             "SOURCE",
             "DESTINATION",
+            "FLAGS",
             "OUTCOME",
             "REWRITE",
             "BYTES",
         ];
         Self {
             screen,
-            table: TextTable::new(head).wide_columns(1).at_least([0, 16, 18, 0, 21, 21, 18, 0, 0]),
+            table: TextTable::new(head)
+                .wide_columns(1)
+                .at_least([0, 16, 18, 0, 21, 21, 7, 18, 0, 0]),
         }
     }
 
-    pub fn add(&mut self, event: &Event) -> Result<()> {
-        let notice = match event {
-            _ if !self.screen.is_text() => return self.screen.record(event),
+    pub fn add(&mut self, record: &Record) -> Result<()> {
+        let notice = match &record.event {
+            _ if !self.screen.is_text() => return self.screen.record(record),
             Event::Packet(decision) => {
-                self.add_decision(decision);
+                self.add_decision(decision, record.tcp_flags.as_deref());
                 return Ok(());
             }
             Event::Lost { count } => format!("{} lost; narrow the filter", plural(count, "event")),
@@ -147,7 +159,7 @@ impl<'a> Printer<'a> {
         Ok(())
     }
 
-    fn add_decision(&mut self, decision: &Decision) {
+    fn add_decision(&mut self, decision: &Decision, tcp_flags: Option<&str>) {
         let Decision { hook, packet, outcome, .. } = decision;
         let mut changes = Vec::new();
         if let Some(new) = decision.translated {
@@ -172,6 +184,7 @@ impl<'a> Printer<'a> {
             decision.protocol.into(),
             packet.source.into(),
             packet.destination.into(),
+            tcp_flags.unwrap_or("-").into(),
             match decision {
                 Decision { dropped: true, .. } => Tone::Bad.of(format!("drop: {outcome}")),
                 Decision { new_flow: true, .. } => Tone::Good.of(format!("new: {outcome}")),

@@ -1,6 +1,8 @@
 //! The settings that came after [`Settings`](super::Settings), which is released as an exhaustive
 //! type.
 
+use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
@@ -32,8 +34,14 @@ pub(crate) struct Additions {
     /// The tunnel's keys, one or two lines that all nodes share; without it, all is masqueraded
     #[arg(long, value_name = "FILE", env = "WEIR_TUNNEL_KEY_FILE")]
     pub tunnel_key_file: Option<PathBuf>,
+    /// A second place for /metrics, which is never left to kube-proxy: for a node that runs both
+    #[arg(long, value_name = "IP:PORT")]
+    pub extra_metrics_bind_address: Option<SocketAddr>,
     #[arg(skip)]
     pub ipvs: Ipvs,
+    /// As given, for the commands that go by the agent's flags.
+    #[arg(skip)]
+    pub command_line: Vec<OsString>,
 }
 
 impl Additions {

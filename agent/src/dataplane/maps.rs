@@ -144,6 +144,9 @@ fn explain(pin_dir: &Path, path: &Path, error: &io::Error) -> anyhow::Error {
             found.version
         )
     } else {
-        anyhow!("weir has pinned nothing in {root}: start `weir run`, or give its --pin-dir")
+        anyhow!(
+            "weir has pinned nothing in {root}: start `weir run`, or give its --pin-dir; if the node \
+             has been drained, kube-proxy serves it"
+        )
     }
 }

@@ -1,6 +1,7 @@
 //! The programs and maps in the kernel: load, pin, attach, read and write.
 
 mod adopt;
+pub(crate) mod agent_state;
 mod attach;
 mod cgroup;
 mod cleanup;

@@ -8,6 +8,8 @@ use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
+use nix::sys::socket::setsockopt;
+use nix::sys::socket::sockopt::TcpRepair;
 use socket2::{Domain, Socket, Type};
 use weir_abi::FlowKey;
 
@@ -22,22 +24,24 @@ pub(super) fn send(request: &FlowKey, sequence: u32) -> io::Result<()> {
         SocketAddr::new(request.destination.to_ip(request.family), request.destination_port);
     let socket = Socket::new(Domain::for_address(server), Type::STREAM.nonblocking(), None)?;
     if server.is_ipv4() {
-        set(&socket, libc::SOL_IP, libc::IP_TRANSPARENT, 1)?;
+        socket.set_ip_transparent_v4(true)?;
     } else {
-        set(&socket, libc::SOL_IPV6, libc::IPV6_TRANSPARENT, 1)?;
+        socket.set_ip_transparent_v6(true)?;
     }
-    set(&socket, libc::SOL_TCP, libc::TCP_REPAIR, 1)?;
-    set(&socket, libc::SOL_TCP, libc::TCP_REPAIR_QUEUE, SEND_QUEUE)?;
-    set(&socket, libc::SOL_TCP, libc::TCP_QUEUE_SEQ, sequence)?;
+    setsockopt(&socket, TcpRepair, &1)?;
+    set_repair_option(&socket, libc::TCP_REPAIR_QUEUE, SEND_QUEUE)?;
+    set_repair_option(&socket, libc::TCP_QUEUE_SEQ, sequence)?;
     socket.bind(&server.into())?;
     socket.connect(&client.into())?;
-    set(&socket, libc::SOL_TCP, libc::TCP_REPAIR, OFF_QUIETLY)?;
+    setsockopt(&socket, TcpRepair, &OFF_QUIETLY)?;
     socket.set_linger(Some(Duration::ZERO))
 }
 
-fn set(socket: &Socket, level: i32, name: i32, value: u32) -> io::Result<()> {
+/// Neither `socket2` nor `nix` has these.
+fn set_repair_option(socket: &Socket, name: i32, value: u32) -> io::Result<()> {
     // SAFETY: the pointer and the length are those of `value`.
-    let result =
-        unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const value).cast(), 4) };
+    let result = unsafe {
+        libc::setsockopt(socket.as_raw_fd(), libc::SOL_TCP, name, (&raw const value).cast(), 4)
+    };
     nix::errno::Errno::result(result).map(drop).map_err(Into::into)
 }

@@ -90,12 +90,13 @@ impl Suspects {
         }
         due.sort_unstable();
         for (_, subject) in due.into_iter().take(MOST_PROBES - self.probes.len()) {
-            let is_served = |view: &ServiceView<'_>| {
-                view.balancing().failover && view.has_serving(subject.address.into())
-            };
-            match service(subject.service).filter(is_served) {
-                Some(view) => self.probe(&view, subject, now),
-                None => self.forget(&subject)?,
+            let known = self.known.entry(subject).or_default();
+            known.probed = Some(Instant::now());
+            match service(subject.service).filter(|view| view.has_serving(subject.address.into())) {
+                Some(view) if view.balancing().failover => self.probe(&view, subject, now),
+                // With failover off, the record is only for the operator to read.
+                Some(_) if !known.is_ejected => {}
+                _ => self.forget(&subject)?,
             }
         }
         Ok(changes)
@@ -108,7 +109,6 @@ impl Suspects {
 
     fn probe(&mut self, view: &ServiceView<'_>, subject: BackendId, now: u32) {
         let known = self.known.entry(subject).or_default();
-        known.probed = Some(Instant::now());
         if let Some(probe) = Probe::of(view, &subject, &known.record) {
             known.is_being_probed = true;
             self.probes.spawn(async move { (subject, now, probe.run().await) });

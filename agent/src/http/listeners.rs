@@ -61,7 +61,7 @@ pub(super) async fn maintain(shared: Arc<Shared>) {
 impl Listeners {
     fn wanted(&self) -> BTreeSet<Key> {
         let (state, settings) = (self.shared.state(), &self.shared.settings);
-        let mut wanted = BTreeSet::new();
+        let mut wanted = BTreeSet::from_iter(state.extra_metrics.map(|it| (Port::Metrics, it)));
         if !state.open || state.released {
             return wanted;
         }

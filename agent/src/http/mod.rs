@@ -10,7 +10,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use jiff::Timestamp;
 pub use probe::get;
+pub(crate) use probe::kube_proxys_metrics;
 pub use state::BindFailure;
 use state::{Check, Readiness, Shared};
 use tokio::task::LocalSet;
@@ -88,6 +89,11 @@ impl Servers {
     /// Leaves the node's ports to kube-proxy, or takes them back.
     pub fn release_ports(&self, released: bool) {
         self.shared.set_for_listeners(|state| &mut state.released, released);
+    }
+
+    /// This one stays open while the others are left to kube-proxy.
+    pub(crate) fn serve_metrics_also_on(&self, address: Option<SocketAddr>) {
+        self.shared.set_for_listeners(|state| &mut state.extra_metrics, address);
     }
 
     /// Sets where health-check ports listen, by family; `None` is every address.

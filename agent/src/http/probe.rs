@@ -4,7 +4,7 @@
 
 use std::fs;
 use std::io::{self, Read, Write};
-use std::net::TcpStream;
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -72,6 +72,15 @@ pub fn get(address: &ProbeAddress, path: &str) -> io::Result<(u16, String)> {
             exchange(stream, path)
         }
     }
+}
+
+/// kube-proxy's metrics, if it is the one that answers on the port that it shares with weir.
+pub(crate) fn kube_proxys_metrics(mut address: SocketAddr) -> Option<String> {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let (_, text) = get(&ProbeAddress::Tcp(address), "/metrics").ok()?;
+    (text.contains("kubeproxy_") && !text.contains("weir_build_info")).then_some(text)
 }
 
 fn exchange(mut stream: impl Read + Write, path: &str) -> io::Result<(u16, String)> {

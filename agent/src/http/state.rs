@@ -1,7 +1,7 @@
 //! What the agent has told the HTTP thread.
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -46,6 +46,7 @@ pub(super) struct State {
     pub readiness: Readiness,
     pub open: bool,
     pub released: bool,
+    pub extra_metrics: Option<SocketAddr>,
     pub stopping: bool,
     pub node_eligible: bool,
     pub families: [bool; 2],

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::units::most;
+
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
@@ -37,4 +39,15 @@ impl Finding {
     pub fn is_error(&self) -> bool {
         self.level == Level::Error
     }
+}
+
+/// One Service's outage must not hide the node's, so findings of one check are cut to a few.
+pub(super) fn first_few(findings: impl IntoIterator<Item = Finding>) -> Vec<Finding> {
+    let mut findings = findings.into_iter();
+    let mut few: Vec<_> = findings.by_ref().take(most(10)).collect();
+    if let Some(next) = findings.next() {
+        let message = format!("There are {} more such findings.", findings.count() + 1);
+        few.push(next.level.of(next.check, message).remedy("`weir status --all` shows them."));
+    }
+    few
 }

@@ -10,6 +10,7 @@ mod names;
 mod place;
 pub mod preflight;
 pub mod report;
+mod routes;
 mod selector;
 pub mod services;
 pub(crate) mod stack;

@@ -7,8 +7,8 @@ use ipnet::IpNet;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Place {
-    network: Option<IpNet>,
-    port: Option<u16>,
+    pub(crate) network: Option<IpNet>,
+    pub(crate) port: Option<u16>,
 }
 
 impl Place {

@@ -16,13 +16,28 @@ use flate2::Compression;
 use flate2::bufread::DeflateDecoder;
 use flate2::write::{DeflateEncoder, GzEncoder};
 use jiff::Timestamp;
+use weir_abi::diagnosis::AgentState;
 
 use crate::config::ProbeAddress;
+use crate::dataplane::agent_state;
 use crate::host::Snapshot;
 use crate::http;
 
 const LONGEST_PART: u64 = 32 << 20;
 const LONGEST_ERRORS: u64 = 64 << 10;
+
+/// What the index says of each file, by the start of its name.
+const CONTENTS: [(&str, &str); 9] = [
+    ("status", "What is wrong, and the hooks, maps and counters. Start here."),
+    ("preflight", "The kernel, the devices and the firewall, as weir finds them."),
+    ("services", "What is programmed."),
+    ("flows", "The live flows."),
+    ("drops", "A second of dropped packets."),
+    ("verify", "Where the maps differ from the cluster."),
+    ("explain", "What happens to the traffic that was asked about."),
+    ("metrics", "One scrape."),
+    ("network", "The node's devices, addresses and routes."),
+];
 
 /// A run of this program whose output becomes a file.
 pub struct Part {
@@ -34,26 +49,37 @@ pub struct Report<W: Write> {
     archive: tar::Builder<GzEncoder<W>>,
     folder: String,
     time: Timestamp,
-    /// A line for each file, on how it was made.
+    /// What each file holds, and how its making ended.
     index: String,
+    /// They wait for the index, which comes first.
+    files: Vec<(String, Spool)>,
 }
 
 impl<W: Write> Report<W> {
     pub fn new(to: W, folder: String, time: Timestamp) -> Self {
         let archive = tar::Builder::new(GzEncoder::new(to, Compression::default()));
         let index = format!("weir {}, {time:.0}\n\n", env!("CARGO_PKG_VERSION"));
-        Self { archive, folder, time, index }
+        Self { archive, folder, time, index, files: Vec::new() }
+    }
+
+    pub(crate) fn name_agent(&mut self, state: &AgentState) -> Result<()> {
+        let flags = agent_state::flags(state).join(" ".as_ref());
+        let node = agent_state::node(state).unwrap_or_default();
+        Ok(writeln!(self.index, "Node {node}: weir run {}\n", flags.display())?)
     }
 
     /// A command that fails, hangs or says too much still leaves what it said, and a note.
     pub fn add_part(&mut self, part: &Part, patience: Duration) -> Result<()> {
         let (output, note) = run(&part.arguments, patience)
             .unwrap_or_else(|error| (Spool::default(), format!("could not be run: {error}")));
-        self.add_spool(&part.file, &output, &note)
+        self.add_spool(&part.file, output, &note)
     }
 
     pub fn add_metrics(&mut self, address: SocketAddr) -> Result<()> {
         match http::get(&ProbeAddress::Tcp(address), "/metrics") {
+            Ok((_, text)) if text.contains("kubeproxy_") && !text.contains("weir_build_info") => {
+                self.add("metrics.txt", &text, &format!("kube-proxy's, which holds {address}"))
+            }
             Ok((status, text)) => self.add("metrics.txt", &text, &format!("HTTP status {status}")),
             Err(error) => self.add("metrics.txt", "", &format!("no answer on {address}: {error}")),
         }
@@ -61,7 +87,7 @@ impl<W: Write> Report<W> {
 
     pub fn add_network(&mut self) -> Result<()> {
         match Snapshot::read() {
-            Ok(host) => self.add("network.txt", &format!("{host:#?}\n"), "devices and routes"),
+            Ok(host) => self.add("network.txt", &format!("{host:#?}\n"), "read over netlink"),
             Err(error) => self.add("network.txt", "", &format!("cannot be read: {error}")),
         }
     }
@@ -70,21 +96,28 @@ impl<W: Write> Report<W> {
     pub fn finish(mut self) -> Result<String> {
         let index = without_passwords(&self.index);
         self.append("index.txt", index.len() as u64, index.as_bytes())?;
+        for (file, spool) in std::mem::take(&mut self.files) {
+            self.append(&file, spool.length, DeflateDecoder::new(&spool.compressed[..]))?;
+        }
         let finished = self.archive.into_inner().and_then(GzEncoder::finish);
         finished.and_then(|mut to| to.flush()).context("cannot write the archive")?;
         Ok(index)
     }
 
     fn add(&mut self, file: &str, text: &str, note: &str) -> Result<()> {
-        self.add_spool(file, &Spool::of(text.as_bytes())?, note)
+        self.add_spool(file, Spool::of(text.as_bytes())?, note)
     }
 
-    fn add_spool(&mut self, file: &str, spool: &Spool, note: &str) -> Result<()> {
+    fn add_spool(&mut self, file: &str, spool: Spool, note: &str) -> Result<()> {
         writeln!(self.index, "{file}: {note}")?;
-        if spool.length == 0 {
-            return Ok(());
+        let kind = file.split(['.', '-']).next().unwrap_or(file);
+        if let Some((_, contents)) = CONTENTS.iter().find(|(known, _)| *known == kind) {
+            writeln!(self.index, "    {contents}")?;
         }
-        self.append(file, spool.length, DeflateDecoder::new(&spool.compressed[..]))
+        if spool.length != 0 {
+            self.files.push((file.into(), spool));
+        }
+        Ok(())
     }
 
     fn append(&mut self, file: &str, length: u64, text: impl Read) -> Result<()> {

@@ -41,7 +41,12 @@ impl Selector {
         let given = match (&self.namespace, &self.name) {
             (Some(namespace), Some(name)) => format!("{namespace}/{name}"),
             (None, Some(name)) => name.clone(),
-            (Some(namespace), None) => return anyhow!("no Service in the namespace {namespace}"),
+            (Some(namespace), None) => {
+                let namespaces = names.filter_map(|name| Some(name.split_once('/')?.0));
+                let hint = suggest::nearest(namespace, namespaces);
+                let hint = hint.map(|it| format!("; did you mean {it}?")).unwrap_or_default();
+                return anyhow!("no Service in the namespace {namespace}{hint}");
+            }
             (None, None) => return anyhow!("no Services"),
         };
         match suggest::nearest(&given, names) {

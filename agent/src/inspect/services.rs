@@ -145,6 +145,13 @@ pub struct Frontend {
     pub missing_backends: usize,
 }
 
+impl Frontend {
+    /// The set that its own policy chooses from.
+    pub(crate) fn in_force(&self) -> &[Backend] {
+        self.local_backends.as_ref().unwrap_or(&self.backends)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
 pub enum Policy {
     Cluster,

@@ -31,3 +31,29 @@ pub(super) fn forwarding(host: &Snapshot) -> Vec<Finding> {
     };
     families.into_iter().filter(|(.., ipv4)| in_use(*ipv4)).map(check).collect()
 }
+
+/// Flows through the stack need an entry in the kernel's conntrack too, where that is in use.
+pub(super) fn conntrack_use() -> Option<Finding> {
+    let read = |name| number(&format!("netfilter/nf_conntrack_{name}"));
+    crowded_conntrack(read("count")?, read("max")?)
+}
+
+fn crowded_conntrack(count: u64, limit: u64) -> Option<Finding> {
+    (limit != 0 && count * 10 >= limit * 9).then(|| {
+        let message = format!(
+            "The kernel's conntrack table holds {count} of {limit} entries. Once it is full, new \
+             connections time out."
+        );
+        let remedy = "Raise net.netfilter.nf_conntrack_max, or conntrack.maxPerCore in the config.";
+        Level::Warning.of("conntrack", message).remedy(remedy)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn conntrack_is_crowded_at_nine_tenths_of_a_limit() {
+        let is_crowded = |(count, limit)| super::crowded_conntrack(count, limit).is_some();
+        assert_eq!([(899, 1000), (900, 1000), (5, 0)].map(is_crowded), [false, true, false]);
+    }
+}

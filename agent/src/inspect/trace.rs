@@ -15,10 +15,11 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::time::{ClockId, clock_gettime};
 use serde::Serialize;
-use weir_abi::{Address, LAYOUT_VERSION, Reason, TraceEvent, TraceFilter, hook, tick};
+use weir_abi::tcp::flags::{ACK, FIN, RST, SYN};
+use weir_abi::{Address, LAYOUT_VERSION, Reason, TraceEvent, TraceFilter, hook, protocol, tick};
 
 use super::names::protocol_name;
-use super::{Names, Selector, Tuple};
+use super::{Names, Place, Selector, Tuple};
 use crate::dataplane::{Access, Maps, RuntimeWords, layout_path, now};
 use crate::model::Protocol;
 
@@ -71,6 +72,23 @@ pub struct Decision {
     pub length: u32,
 }
 
+/// What `weir trace` prints. [`Decision`] is public, so it cannot gain a field.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Record {
+    #[serde(flatten)]
+    pub event: Event,
+    /// As `SYN,ACK`, for a TCP packet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tcp_flags: Option<String>,
+}
+
+impl From<Event> for Record {
+    fn from(event: Event) -> Self {
+        Self { event, tcp_flags: None }
+    }
+}
+
 /// Turns tracing off, from any thread.
 #[derive(Clone)]
 pub struct Switch(RuntimeWords);
@@ -96,9 +114,15 @@ pub struct Tracer {
 
 impl Tracer {
     pub fn start(pin_dir: &Path, filter: &Filter) -> Result<Self> {
+        Self::start_at(pin_dir, filter, None)
+    }
+
+    /// What `place` names takes the place of the filter's address and port.
+    pub(crate) fn start_at(pin_dir: &Path, filter: &Filter, place: Option<Place>) -> Result<Self> {
         let maps = Maps::open(pin_dir, Access::ReadWrite)?;
         let names = Names::read(&maps)?;
-        let filter = kernel_filter(filter, &names)?;
+        let mut filter = kernel_filter(filter, &names)?;
+        place.inspect(|place| narrow(&mut filter, place));
         let lock = lock(pin_dir)?;
         let ring = MapData::from_fd(maps.trace.as_fd().try_clone_to_owned()?)
             .and_then(|ring| RingBuf::try_from(Map::RingBuf(ring)))
@@ -118,7 +142,11 @@ impl Tracer {
 
     /// Waits briefly, and returns the events that have come: perhaps none.
     pub fn next_batch(&mut self) -> Result<Vec<Event>> {
-        let mut events = Vec::from_iter((!self.renew()).then_some(Event::Gap));
+        Ok(self.next_records()?.into_iter().map(|record| record.event).collect())
+    }
+
+    pub(crate) fn next_records(&mut self) -> Result<Vec<Record>> {
+        let mut events = Vec::from_iter((!self.renew()).then(|| Event::Gap.into()));
         let mut ring = [PollFd::new(self.maps.trace.as_fd(), PollFlags::POLLIN)];
         match poll(&mut ring, PollTimeout::try_from(LONGEST_WAIT)?) {
             Ok(_) | Err(Errno::EINTR) => {}
@@ -133,12 +161,13 @@ impl Tracer {
                 break;
             };
             if let Some(event) = event.filter(|it| Duration::from_nanos(it.time) >= self.started) {
-                events.push(Event::Packet(Box::new(self.describe(&event, boot)?)));
+                let packet = Event::Packet(Box::new(self.describe(&event, boot)?));
+                events.push(Record { event: packet, tcp_flags: tcp_flags(&event) });
             }
         }
         let lost = self.runtime.trace_lost().load(SeqCst);
         let count = lost.wrapping_sub(std::mem::replace(&mut self.lost, lost));
-        events.extend((count != 0).then_some(Event::Lost { count }));
+        events.extend((count != 0).then(|| Event::Lost { count }.into()));
         Ok(events)
     }
 
@@ -199,6 +228,26 @@ fn kernel_filter(filter: &Filter, names: &Names) -> Result<TraceFilter> {
         new_flows_only: (!filter.every_packet).into(),
         reserved: [0; 3],
     })
+}
+
+fn narrow(filter: &mut TraceFilter, place: &Place) {
+    if let Some(network) = place.network {
+        filter.address = network.network().into();
+        filter.ignore_bits(network.max_prefix_len() - network.prefix_len());
+    }
+    if let Some(port) = place.port {
+        filter.port = port;
+        if place.network.is_some() {
+            filter.join_address_and_port();
+        }
+    }
+}
+
+fn tcp_flags(event: &TraceEvent) -> Option<String> {
+    let known = [(SYN, "SYN"), (FIN, "FIN"), (RST, "RST"), (ACK, "ACK")];
+    let set = known.iter().filter(|(bit, _)| event.reserved & u32::from(*bit) != 0);
+    let names: Vec<_> = set.map(|(_, name)| *name).collect();
+    (event.packet.protocol == protocol::TCP && !names.is_empty()).then(|| names.join(","))
 }
 
 /// There is one filter and one buffer. The agent's lock is on the directory above this one.

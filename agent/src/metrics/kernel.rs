@@ -8,6 +8,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
+use weir_abi::diagnosis::FaultKind;
 use weir_abi::{Counter, Reason, Traffic};
 
 /// One reading of the programs' counters, summed over the CPUs.
@@ -15,12 +16,22 @@ use weir_abi::{Counter, Reason, Traffic};
 pub struct Reading {
     pub counters: Vec<(Reason, u64)>,
     pub services: Vec<ServiceTraffic>,
+    pub faults: Vec<ServiceFault>,
+}
+
+/// The namespace and the name are empty for the Services that have no series of their own.
+#[derive(Debug, Eq, PartialEq)]
+pub struct ServiceFault {
+    pub namespace: String,
+    pub name: String,
+    pub kind: FaultKind,
+    pub count: u64,
 }
 
 impl From<KernelSample> for Reading {
     fn from(KernelSample { counters, services }: KernelSample) -> Self {
         let counters = counters.into_iter().map(|(counter, count)| (counter.into(), count));
-        Self { counters: counters.collect(), services }
+        Self { counters: counters.collect(), services, faults: Vec::new() }
     }
 }
 
@@ -61,7 +72,8 @@ impl Collector for Kernel {
         match reader.map(|read| read()) {
             Some(Ok(sample)) => {
                 encode_counters(&mut encoder, &sample.counters)?;
-                encode_services(&mut encoder, &sample.services)
+                encode_services(&mut encoder, &sample.services)?;
+                encode_faults(&mut encoder, &sample.faults)
             }
             Some(Err(error)) => {
                 tracing::warn!("cannot read the programs' counters: {error:#}");
@@ -101,6 +113,23 @@ fn encode_services(encoder: &mut DescriptorEncoder, services: &[ServiceTraffic])
     let help = "A Service's bytes, in both directions.";
     encode(encoder, "weir_service_bytes", help, rows(|traffic| traffic.bytes))?;
     encode(encoder, "weir_service_flows", "A Service's new flows.", rows(|traffic| traffic.flows))
+}
+
+fn encode_faults(encoder: &mut DescriptorEncoder, faults: &[ServiceFault]) -> fmt::Result {
+    let (mut drops, mut failures) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, u64>::new());
+    for ServiceFault { namespace, name, kind, count } in faults {
+        let (series, reason) = match kind {
+            FaultKind::Drop(reason) => (&mut drops, reason.name()),
+            FaultKind::Backend(failure) => (&mut failures, failure.name()),
+        };
+        let labels =
+            [("service_namespace", &**namespace), ("service_name", name), ("reason", reason)];
+        *series.entry(labels).or_default() += count;
+    }
+    let help = "A Service's packets that were dropped or refused.";
+    encode(encoder, "weir_service_dropped_packets", help, drops.into_iter())?;
+    let help = "Flows that a backend failed: it `refuses`, is `silent` or is `unreachable`.";
+    encode(encoder, "weir_service_backend_failures", help, failures.into_iter())
 }
 
 fn encode(

@@ -11,8 +11,8 @@ mod tests;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-pub(crate) use kernel::Reading;
 pub use kernel::{KernelSample, ServiceTraffic};
+pub(crate) use kernel::{Reading, ServiceFault};
 use prometheus_client::encoding::prometheus_text;
 pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use prometheus_client::metrics::counter::Counter;
@@ -41,6 +41,7 @@ pub struct Metrics {
     map_capacity: Family<Labels<1>, Gauge>,
     hooks: Family<Labels<1>, Gauge>,
     tunnel_nodes: Family<Labels<1>, Gauge>,
+    draining: Gauge,
     ejected_backends: Gauge,
     ejections: Family<Labels<1>, Counter>,
     returns: Counter,
@@ -110,6 +111,7 @@ impl Metrics {
                 "weir_ejected_backends",
                 "Backends that get no new flows, since they fail",
             ),
+            draining: add(r, "weir_draining", "1 once `weir cleanup --drain` has begun"),
             ejections,
             returns: add(r, "weir_backend_returns", "Ejections that have ended"),
             gc_duration: register(
@@ -174,6 +176,10 @@ impl Metrics {
         for (state, count) in [("answering", answering), ("silent", silent)] {
             self.tunnel_nodes.get_or_create(&[("state", state)]).set(saturate(count));
         }
+    }
+
+    pub(crate) fn set_draining(&self, is_draining: bool) {
+        self.draining.set(is_draining.into());
     }
 
     pub(crate) fn set_ejected_backends(&self, count: usize) {

@@ -3,9 +3,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use weir_abi::{Counter, Traffic, family, names};
+use weir_abi::diagnosis::FaultKind;
+use weir_abi::health::Failure;
+use weir_abi::{Counter, Reason, Traffic, family, names};
 
-use super::{KernelSample, Metrics, ServiceTraffic};
+use super::{KernelSample, Metrics, Reading, ServiceFault, ServiceTraffic};
 use crate::manual::{assert_current, code, table};
 
 /// Metrics with a value in every family.
@@ -24,16 +26,25 @@ fn busy_agent(service_name: &'static str) -> Arc<Metrics> {
     metrics.set_map_use(names::FLOWS, 3, 8);
     metrics.repaired("hook", 1);
     metrics.set_hooks("tc", 4);
-    metrics.read_kernel_with(move || {
+    metrics.read_with(move || {
         let service = ServiceTraffic {
             namespace: "shop".into(),
             name: service_name.into(),
             traffic: Traffic { packets: 1, bytes: 60, flows: 1 },
         };
-        Ok(KernelSample {
+        let sample = KernelSample {
             counters: Counter::ALL.iter().map(|&counter| (counter, counter as u64)).collect(),
             services: vec![service.clone(), service],
-        })
+        };
+        let fault = |kind| ServiceFault {
+            namespace: "shop".into(),
+            name: service_name.into(),
+            kind,
+            count: 2,
+        };
+        let (dropped, failed) =
+            (FaultKind::Drop(Reason::SourceRange), FaultKind::Backend(Failure::Refuses));
+        Ok(Reading { faults: [dropped, failed, failed].map(fault).into(), ..sample.into() })
     });
     metrics
 }
@@ -54,6 +65,8 @@ fn dashboards_find_their_series() {
         r#"weir_dropped_packets_total{reason="no_endpoints"} 32"#,
         r#"weir_map_write_failures_total{map="weir_flows"} 0"#,
         r#"weir_service_bytes_total{service_namespace="shop",service_name="web"} 60"#,
+        r#"weir_service_dropped_packets_total{service_namespace="shop",service_name="web",reason="source_range"} 2"#,
+        r#"weir_service_backend_failures_total{service_namespace="shop",service_name="web",reason="refuses"} 4"#,
     ] {
         assert_eq!(text.lines().filter(|line| *line == series).count(), 1, "{series} in {text}");
     }
@@ -102,7 +115,7 @@ fn the_manual_lists_every_metric() {
     assert_current("metrics.md", "own", &table(head, own.into_iter()));
     assert_current("metrics.md", "shared", &table(head, shared.into_iter()));
 
-    let rows = weir_abi::Reason::ALL.iter().map(|counter| {
+    let rows = Reason::ALL.iter().map(|counter| {
         let label = match counter {
             _ if counter.is_forward() => "path",
             _ if counter.is_failure() => "reason",

@@ -2,25 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::Path;
 
-use crate::config::ProbeAddress;
-use crate::http;
+use crate::http::kube_proxys_metrics;
 
 const LAST_SYNC: &str = "kubeproxy_sync_proxy_rules_last_timestamp_seconds";
 
-/// kube-proxy's metrics, if it is the one that answers on the port that it shares with weir.
-fn metrics(mut address: SocketAddr) -> Option<String> {
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    let (_, text) = http::get(&ProbeAddress::Tcp(address), "/metrics").ok()?;
-    (text.contains("kubeproxy_") && !text.contains("weir_build_info")).then_some(text)
-}
-
 pub(super) fn is_running(metrics_address: Option<SocketAddr>) -> bool {
-    metrics_address.and_then(metrics).is_some() || has_process()
+    metrics_address.and_then(kube_proxys_metrics).is_some() || has_process()
 }
 
 /// Finds one that has no ports, since weir was there first, if this process can see the node's.
@@ -47,7 +37,7 @@ fn has_weirs_threads(process: &Path) -> bool {
 /// Whether it has written its rules for each of these families. Its health port cannot tell: that
 /// is healthy before the first sync.
 pub(super) fn has_synced(metrics_address: SocketAddr, families: [bool; 2]) -> bool {
-    metrics(metrics_address).is_some_and(|text| shows_sync(&text, families))
+    kube_proxys_metrics(metrics_address).is_some_and(|text| shows_sync(&text, families))
 }
 
 fn shows_sync(metrics: &str, families: [bool; 2]) -> bool {
@@ -78,6 +68,8 @@ pub(super) fn listening_ports() -> BTreeSet<u16> {
 
 #[cfg(test)]
 mod tests {
+    use std::net::Ipv4Addr;
+
     use super::*;
 
     #[test]

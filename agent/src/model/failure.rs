@@ -26,11 +26,14 @@ pub(crate) const fn likely_cause(failure: Failure) -> &'static str {
     match failure {
         Failure::Refuses => {
             "Nothing listens on that port: compare the Service's targetPort with the pod's, and see \
-             whether the pod has crashed."
+             whether the pod has crashed or listens only on localhost."
         }
         Failure::Silent => {
             "Its pod or its node may be down, or a firewall or NetworkPolicy drops the traffic."
         }
-        Failure::Unreachable => "Its node may be down, or the CNI has no route to it.",
+        Failure::Unreachable => {
+            "There is no route to it: its pod or its node may be gone, the CNI may lack a route, or a \
+             firewall rejects the traffic."
+        }
     }
 }

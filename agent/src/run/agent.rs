@@ -76,6 +76,8 @@ impl Agent {
         metrics: Arc<Metrics>,
     ) -> anyhow::Result<Self> {
         let (slots, audit_period) = (settings.service_metrics, settings.sync_period);
+        let telemetry = Telemetry::new(metrics, dataplane.clone(), &settings, &additions)?;
+        http.serve_metrics_also_on(additions.extra_metrics_bind_address);
         let key_file = additions.tunnel_key_file.clone();
         let tunnel = Tunnel::adopt(&dataplane, key_file, cluster.model.policy())?;
         let node =
@@ -96,7 +98,7 @@ impl Agent {
             _permits: Permits::start(&dataplane)?,
             stale_flows: None,
             notices: Notices::new(cluster.recorder.clone()),
-            telemetry: Telemetry::new(metrics, dataplane.clone()),
+            telemetry,
             cluster,
             planner,
             held: BTreeSet::new(),
@@ -283,7 +285,9 @@ impl Agent {
 
     fn tick(&mut self) {
         let runtime = self.dataplane.runtime();
-        self.http.release_ports(runtime.ports_released().load(Relaxed) != 0);
+        let is_draining = runtime.ports_released().load(Relaxed) != 0;
+        self.http.release_ports(is_draining);
+        self.telemetry.metrics.set_draining(is_draining);
         let staleness = self.cluster.source.status().staleness();
         let current = staleness.is_zero() && self.planner.obstructed() == 0;
         if self.phase == Phase::Following && current {
@@ -303,6 +307,9 @@ impl Agent {
         self.telemetry.sample_gc(self.gc.stats(), self.gc.affinities());
         if let Some(status) = self.node.status() {
             self.telemetry.sample_hooks(&status);
+        }
+        if let Err(error) = self.telemetry.publish(staleness) {
+            warn!("cannot update weir_agent and weir_faults: {error}");
         }
     }
 }

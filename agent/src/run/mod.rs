@@ -3,6 +3,7 @@
 
 mod agent;
 mod cluster;
+mod faults;
 mod node;
 mod notices;
 mod opening;
@@ -89,6 +90,7 @@ async fn serve(settings: Settings, additions: Additions) -> anyhow::Result<()> {
     .await?;
 
     http.set_retired();
+    metrics.set_draining(true);
     // The reader holds the dataplane, and with it the lock that `weir cleanup` waits for.
     metrics.read_with(|| Ok(Reading::default()));
     http.synced(None);

@@ -1,12 +1,17 @@
-//! Carries the state of the agent's parts into its metrics.
+//! Carries the state of the agent's parts into its metrics, and into `weir_agent` for `weir status`.
 
+use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
+use weir_abi::diagnosis::AgentState;
 use weir_abi::{family, names};
 
+use super::faults::Faults;
+use crate::config::{Additions, Settings};
 use crate::conntrack::GcStats;
-use crate::dataplane::{Dataplane, KernelServiceMaps};
+use crate::dataplane::{Dataplane, KernelServiceMaps, Map, agent_state};
 use crate::failover::{Change, Turn};
 use crate::host::Role;
 use crate::metrics::{Metrics, Reading, ServiceTraffic};
@@ -21,20 +26,66 @@ pub(super) struct Telemetry {
     pub metrics: Arc<Metrics>,
     dataplane: Arc<Dataplane>,
     traffic_slots: Arc<TrafficSlots>,
+    faults: Arc<Mutex<Faults>>,
+    faults_read: Instant,
+    state_map: Map<u32, AgentState>,
+    state: Box<AgentState>,
     /// The last readings of counts that only rise.
     gc: GcStats,
     hook_repairs: u64,
 }
 
 impl Telemetry {
-    pub fn new(metrics: Arc<Metrics>, dataplane: Arc<Dataplane>) -> Self {
+    pub fn new(
+        metrics: Arc<Metrics>,
+        dataplane: Arc<Dataplane>,
+        settings: &Settings,
+        additions: &Additions,
+    ) -> anyhow::Result<Self> {
         let traffic_slots = Arc::<TrafficSlots>::default();
-        let (maps, slots) = (dataplane.clone(), traffic_slots.clone());
+        let services = dataplane.maps().services.clone();
+        let faults =
+            Faults::new(dataplane.lasting(names::FAULTS)?, services, settings.service_metrics);
+        let faults = Arc::new(Mutex::new(faults));
+        let (maps, slots, scraped) = (dataplane.clone(), traffic_slots.clone(), faults.clone());
         metrics.read_with(move || {
             let slots = slots.lock().unwrap_or_else(PoisonError::into_inner).clone();
-            read_kernel(&maps, &slots)
+            let faults = scraped.lock().unwrap_or_else(PoisonError::into_inner).read()?;
+            Ok(Reading { faults, ..read_kernel(&maps, &slots)? })
         });
-        Self { metrics, dataplane, traffic_slots, gc: GcStats::default(), hook_repairs: 0 }
+        let state = Box::new(agent_state::new(&settings.node_name, &additions.command_line));
+        let state_map = dataplane.lasting(names::AGENT)?;
+        state_map.put(&0, &*state).context("cannot write weir_agent")?;
+        Ok(Self {
+            metrics,
+            dataplane,
+            traffic_slots,
+            faults,
+            faults_read: Instant::now(),
+            state_map,
+            state,
+            gc: GcStats::default(),
+            hook_repairs: 0,
+        })
+    }
+
+    /// Comes after the samples, whose gauges it copies.
+    pub fn publish(&mut self, staleness: Duration) -> io::Result<()> {
+        let (metrics, state) = (&self.metrics, &mut self.state);
+        state.stale_seconds = staleness.as_secs();
+        state.unprogrammed_services = metrics.unprogrammed_services.get().unsigned_abs();
+        state.lost_claims = metrics.lost_claims.get().unsigned_abs();
+        state.unbound_ports = metrics.unbound_ports.get().unsigned_abs();
+        state.refusing_devices = metrics.refusing_devices.get().unsigned_abs();
+        self.state_map.put(&0, state)?;
+        // A reading removes what deleted Services have left, and nobody may be scraping.
+        if self.faults_read.elapsed() >= Duration::from_mins(5)
+            && let Ok(mut faults) = self.faults.try_lock()
+        {
+            self.faults_read = Instant::now();
+            faults.read()?;
+        }
+        Ok(())
     }
 
     pub fn report(&self, report: &Report) {
@@ -115,7 +166,7 @@ fn read_kernel(dataplane: &Dataplane, slots: &[(u16, u64)]) -> anyhow::Result<Re
             services.push(ServiceTraffic { namespace, name, traffic: maps.traffic_of(*slot)? });
         }
     }
-    Ok(Reading { counters: maps.reasons()?, services })
+    Ok(Reading { counters: maps.reasons()?, services, faults: Vec::new() })
 }
 
 fn gauge(count: usize) -> i64 {

@@ -43,6 +43,8 @@ fn gathers_every_answer_and_no_credential() {
     let ran = Ran::of(command(node, &words).env("SOME_TOKEN", SECRET));
     assert_eq!(ran.code, 0, "{ran:?}");
     let files = unpack(&archive);
+    let listing = stdout_of(Command::new("tar").arg("-tzf").arg(&archive));
+    assert!(listing.lines().next().unwrap().ends_with("/index.txt"), "{listing}");
     for (file, words) in [
         ("status.txt", "weir_frontends"),
         ("status.json", "\"healthy\""),
@@ -53,7 +55,8 @@ fn gathers_every_answer_and_no_credential() {
         ("verify.txt", "The maps match"),
         ("metrics.txt", "weir_build_info"),
         ("network.txt", "veth-a1"),
-        ("index.txt", "flows.txt: exit status: 0"),
+        ("index.txt", "flows.txt: exit status: 0\n    The live flows."),
+        ("index.txt", "Node n1: weir run --"),
     ] {
         assert!(files.get(file).is_some_and(|text| text.contains(words)), "{file}: {}", ran.stderr);
     }

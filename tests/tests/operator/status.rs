@@ -78,8 +78,10 @@ fn names_what_is_wrong_with_the_services() {
     let empty = lab.deploy(lab.service().balancer(address));
     let refused = || drop(lab.c1.tcp(empty.cluster_ip(Family::V4)).ask());
     status_finds(node, 0, ["warning", "drops", "no_endpoints"], refused);
+    lab.delete(&empty);
     assert_eq!(find(&well(node)["dropped"], "name", "no_endpoints")["recent"], 0);
 
+    lab.apply(&empty);
     lab.deploy(lab.service().balancer(address));
     status_finds(node, 0, ["warning", "claims", "weir explain"], || {});
 

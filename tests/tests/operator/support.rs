@@ -1,8 +1,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use anyhow::ensure;
 use serde_json::Value;
-use weir_tests::{Node, with_capabilities};
+use weir_tests::{Node, eventually, with_capabilities};
 
 /// `weir` with these words, as `kubectl exec` would run it.
 pub fn command(node: &Node, words: &str) -> Command {
@@ -73,4 +74,36 @@ pub fn finds(answer: &Value, level: &str, check: &str, words: &str) -> bool {
 
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
+}
+
+/// The messages and remedies of the warnings and errors of `weir status`.
+#[track_caller]
+pub fn complaints(node: &Node) -> Vec<String> {
+    let status = run(node, "status -o json --sample 0").json();
+    let findings = status["findings"].as_array().unwrap().iter();
+    let grave = findings.filter(|it| it["level"] == "warning" || it["level"] == "error");
+    grave.map(|it| format!("{} {}", it["message"], it["remedy"])).collect()
+}
+
+/// Repeats `act` until one complaint has all of `words`, and returns every complaint.
+#[track_caller]
+pub fn complains(node: &Node, words: &[&str], act: impl Fn()) -> String {
+    eventually(|| {
+        act();
+        let all = complaints(node);
+        let has_words = |one: &String| words.iter().all(|word| one.contains(word));
+        ensure!(all.iter().any(has_words), "no {words:?} in {all:#?}");
+        Ok(all.join("\n"))
+    })
+}
+
+/// Repeats `act` until there is no complaint.
+#[track_caller]
+pub fn calms_down(node: &Node, act: impl Fn()) {
+    eventually(|| {
+        act();
+        let all = complaints(node);
+        ensure!(all.is_empty(), "{all:#?}");
+        Ok(())
+    });
 }

@@ -11,9 +11,9 @@ use crate::support::{command, records, refusal};
 fn trace(lab: &Lab, words: &str) -> Process {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     let log = lab.folder().join(format!("trace-{}.log", COUNT.fetch_add(1, Ordering::Relaxed)));
-    let trace = Process::start(command(&lab.n1, &format!("trace -o json {words}")), &log);
+    let mut trace = Process::start(command(&lab.n1, &format!("trace -o json {words}")), &log);
     eventually(|| {
-        ensure!(trace.log().starts_with("Tracing"), trace.log());
+        ensure!(is_on(lab) || trace.status().is_some(), trace.log());
         Ok(())
     });
     trace
@@ -83,6 +83,34 @@ fn shows_the_decisions_that_pass_its_filter() {
 
     assert!(refusal(&lab.n1, "trace wbe").contains("did you mean default/web?"));
     assert!(refusal(&lab.n1, "trace -n default").contains("Services match"));
+}
+
+#[test]
+fn shows_tcp_flags_and_filters_by_socket_address_and_by_network() {
+    let lab = Lab::builder().start_n1();
+    let [web, other] = [&lab.b1, &lab.a1].map(|pod| lab.deploy(lab.service().backends(&[pod])));
+    for (family, network) in [(Family::V4, "10.244.2.0/24"), (Family::V6, "fd00:244:2::/64")] {
+        let traffic = || {
+            // Its frontend and its backend have the same ports.
+            lab.c1.tcp(other.cluster_ip(family)).answer();
+            lab.c1.tcp(web.cluster_ip(family)).answer();
+        };
+        let places = [lab.b1.at(family, 8080), web.cluster_ip(family)].map(|it| it.to_string());
+        for place in [network, &places[0], &places[1]] {
+            let events = packets(&lab, &format!("--address {place} -c 1"), traffic);
+            assert_eq!(events[0]["service"], format!("default/{}", web.name));
+            assert_eq!(events[0]["tcpFlags"], "SYN");
+        }
+    }
+
+    let probe = lab.c1.tcp(web.cluster_ip(Family::V4)).bound(lab.c1.at(Family::V4, 8081));
+    let words = format!("--address {} --packets -c 3", lab.c1.at(Family::V4, 8081));
+    let events = packets(&lab, &words, || {
+        lab.c1.udp(web.cluster_ip(Family::V4)).answer();
+        probe.answer();
+    });
+    let flags: Vec<_> = events.iter().map(|event| &event["tcpFlags"]).collect();
+    assert_eq!(flags, ["SYN", "SYN,ACK", "ACK"]);
 }
 
 #[test]

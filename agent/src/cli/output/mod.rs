@@ -15,6 +15,7 @@ use anyhow::Result;
 pub use crate::units::{age, bytes, list, plural};
 pub use findings::{exit_code, print_findings};
 pub use format::Format;
+pub(super) use screen::keep_remarks_back;
 pub use screen::{Cell, Render, Screen, Tone, print_verbatim, remark};
 pub use table::TextTable;
 
@@ -38,6 +39,21 @@ impl OutputFlags {
         let mut screen = self.screen();
         screen.show(answer)?;
         screen.flush()
+    }
+}
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub(super) struct ListFlags {
+    /// Show long lists in full
+    #[arg(long)]
+    all: bool,
+}
+
+impl ListFlags {
+    pub fn apply(self) {
+        if self.all {
+            crate::units::never_cut_lists();
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::env;
 use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -227,8 +228,18 @@ pub fn print_verbatim(text: &[u8]) -> Result<()> {
     screen.flush()
 }
 
+static MAKES_REMARKS: AtomicBool = AtomicBool::new(true);
+
+/// For output that a program reads, which may take both streams for one.
+pub fn keep_remarks_back() {
+    MAKES_REMARKS.store(false, Relaxed);
+}
+
 /// Tells people something on standard error, where it cannot get into a script's input.
 pub fn remark(text: &str) {
+    if !MAKES_REMARKS.load(Relaxed) {
+        return;
+    }
     // There is nowhere to report a failure to.
     let _ = writeln!(io::stderr(), "{}", Tone::Plain.of(text).text);
 }

@@ -9,6 +9,7 @@ use weir_abi::{Address, FrontendKey, family};
 use super::prose::enumerate;
 use super::{Explainer, Explanation, Finding};
 use crate::model::{Mode, Protocol, Service, ServicePort, ServiceView, describe_ports, ports_of};
+use crate::units::{most, plural};
 
 /// `IP`, `IP:PORT` or `IP:PORT/PROTOCOL`; a missing part matches all.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -124,7 +125,12 @@ impl Explainer<'_> {
         let about = |view: &ServiceView<'_>| {
             Some(self.near_miss(to, view)?.about(view.service.key.as_str()))
         };
-        let findings: Vec<_> = views.iter().filter_map(about).take(10).collect();
+        let mut findings: Vec<_> = views.iter().filter_map(about).collect();
+        if let Some(rest) = findings.len().checked_sub(most(10)).filter(|rest| *rest > 0) {
+            findings.truncate(most(10));
+            let message = format!("--all shows {} like these.", plural(rest, "more Service"));
+            findings.push(Finding::note("MoreServices", message));
+        }
         if !findings.is_empty() {
             return findings;
         }

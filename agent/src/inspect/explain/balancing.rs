@@ -10,6 +10,7 @@ use weir_abi::{Backend, StackUse, family};
 use super::prose::enumerate;
 use super::{Explainer, Finding};
 use crate::model::{Annotations, Candidate, ServiceView, SliceDetails, WantedPort};
+use crate::units::most;
 
 fn origin(key: &str, is_annotated: bool) -> String {
     if is_annotated { format!("the annotation {key}") } else { key.replace("weir/", "--") }
@@ -64,7 +65,9 @@ fn shares(view: &ServiceView<'_>, port: &WantedPort, set: &[Backend]) -> Option<
     } else {
         Annotations::WEIGHTS
     };
-    let shares: Vec<_> = groups.into_iter().map(share).take(10).collect();
+    let rest = groups.len().checked_sub(most(10)).filter(|rest| *rest > 0);
+    let mut shares: Vec<_> = groups.into_iter().map(share).take(most(10)).collect();
+    shares.extend(rest.map(|rest| format!("and {rest} more")));
     Some(format!("The annotation {key} splits new flows: {}.", shares.join("; ")))
 }
 

@@ -6,6 +6,7 @@ use super::prose::enumerate;
 use super::{Explainer, Finding};
 use crate::inspect::backends::{Failing, Standing};
 use crate::model::{Basis, Candidate, Protocol, ServicePort, ServiceView, WantedPort, family_name};
+use crate::units::most;
 
 impl Explainer<'_> {
     /// The port's backends that fail, have just returned, or weigh nothing.
@@ -36,7 +37,7 @@ impl Explainer<'_> {
             );
             Finding::note("WeightIsZero", message)
         });
-        failing.map(finding).chain(drained).collect()
+        failing.take(most(10)).map(finding).chain(drained).collect()
     }
 
     pub(super) fn endpoint_findings(

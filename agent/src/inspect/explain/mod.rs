@@ -5,6 +5,7 @@ mod answer;
 mod balancer;
 mod balancing;
 mod endpoints;
+mod figures;
 mod findings;
 mod path;
 mod prose;
@@ -14,11 +15,14 @@ mod tests;
 
 use std::net::IpAddr;
 
+use anyhow::{Result, ensure};
+
 pub use address::Destination;
 pub use answer::{Client, Explanation, Finding, Outcome, Path, Route};
+pub(crate) use figures::{Diagnosis, EndpointLine, Usage};
 pub use site::{Live, Site};
 
-use crate::model::{FrontendKind, Model, ServiceView};
+use crate::model::{FrontendKind, Model, ServiceView, WantedPort, ports_of};
 
 /// Everything that an explanation draws on.
 #[derive(Clone, Copy)]
@@ -35,6 +39,29 @@ impl Explainer<'_> {
         let mut answer = self.begin(view.service.key.as_str());
         self.add_service(&mut answer, view, |_| true);
         answer.finish()
+    }
+
+    /// The frontends of one port, given by its name, its number or its NodePort's.
+    pub(crate) fn service_port(self, view: &ServiceView<'_>, asked: &str) -> Result<Explanation> {
+        let number = asked.parse::<u16>().ok();
+        let is_asked = |port: &WantedPort| {
+            let has = |number| port.frontends.iter().any(|it| ports_of(&it.key).contains(&number));
+            asked == &*port.port.name || number.is_some_and(has)
+        };
+        let frontends = view.ports().filter(is_asked).flat_map(|port| port.frontends);
+        let keys: Vec<_> = frontends.map(|frontend| frontend.key).collect();
+        let key = &view.service.key;
+        ensure!(
+            !keys.is_empty() || !view.is_served(),
+            "{key} has no port {asked}; it has {}",
+            prose::enumerate(view.service.ports.iter().map(|port| match &*port.name {
+                "" => format!("{}/{}", port.port, port.protocol),
+                name => format!("{}/{} ({name})", port.port, port.protocol),
+            }))
+        );
+        let mut answer = self.begin(key.as_str());
+        self.add_service(&mut answer, view, |key| keys.contains(key));
+        Ok(answer.finish())
     }
 
     fn begin(self, subject: &str) -> Explanation {

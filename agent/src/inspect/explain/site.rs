@@ -12,7 +12,7 @@ use weir_abi::{AffinityKey, Backend, Config, LocalAddress, detector, family, nam
 use super::Client;
 use crate::config::Settings;
 use crate::dataplane::{self, Maps};
-use crate::host::Snapshot;
+use crate::host::{Snapshot, netns_cookie};
 use crate::inspect::backends::{self, Failing};
 use crate::inspect::verify::Contents;
 use crate::model::Model;
@@ -27,6 +27,8 @@ pub struct Site {
     /// `None` if the maps were not read.
     pub(super) tunnel: Option<TunnelState>,
     pub(super) failing: Vec<Failing>,
+    /// Whether this process has the node's routes.
+    pub(super) is_here: bool,
 }
 
 #[derive(Default)]
@@ -61,6 +63,7 @@ impl Site {
             live: None,
             tunnel: None,
             failing: Vec::new(),
+            is_here: false,
         }
     }
 
@@ -82,13 +85,15 @@ impl Site {
         }
         let host = Snapshot::read().context("cannot read the node's addresses")?;
         let addresses = maps.addresses.entries().map(|entry| entry.map(|(ip, it)| (ip.into(), it)));
+        let config = maps.config.only()?;
         Ok(Self {
-            config: maps.config.only()?,
+            config,
             addresses: addresses.collect::<Result<_, _>>()?,
             networks: uplink_networks(&host, model),
             live: Some(live),
             tunnel: None,
             failing: Vec::new(),
+            is_here: netns_cookie().ok() == Some(config.host_netns),
         })
     }
 
@@ -101,7 +106,11 @@ impl Site {
             has_key: settings.is_on(),
             answering: answering.collect::<Result<_, _>>()?,
         };
-        Ok(Self { tunnel: Some(state), failing: backends::read(pin_dir, maps)?, ..self })
+        Ok(Self {
+            tunnel: Some(state),
+            failing: backends::read(pin_dir, maps, self.is_here)?,
+            ..self
+        })
     }
 
     pub fn node_port_addresses(&self) -> impl Iterator<Item = IpAddr> {

@@ -2,7 +2,8 @@
 
 use weir_abi::Reason;
 
-use super::{Count, Device, Gauges, Hooks, MapUse, Status};
+use super::drops::is_routine;
+use super::{Circumstances, Count, Device, Gauges, Hooks, MapUse, Status};
 use crate::inspect::{Finding, Level};
 use crate::units::{age, list, plural};
 
@@ -12,12 +13,12 @@ const CROWDED_PERCENT: usize = 90;
 const READ_THE_LOG: &str = "The agent's log says why.";
 
 impl Status {
-    pub(super) fn judge(&mut self) {
+    pub(super) fn judge(&mut self, circumstances: &Circumstances) {
         let mut findings = std::mem::take(&mut self.findings);
         findings.retain(|finding| finding.level != Level::Ok);
         findings.extend(self.liveness());
-        findings.extend(self.agent.reports.iter().flat_map(reported));
-        findings.extend(self.modes());
+        findings.extend(self.agent.reports.iter().flat_map(|it| reported(it, circumstances)));
+        findings.extend(self.modes(circumstances));
         match &self.hooks {
             // Nothing is hooked before the first sync, which has a finding of its own.
             Some(_) if self.agent.heartbeat_age_seconds.is_none() => {}
@@ -29,7 +30,8 @@ impl Status {
             ),
         }
         findings.extend(self.maps.iter().filter_map(crowding));
-        findings.extend(self.dropped.iter().chain(&self.flow_events).filter_map(trouble));
+        let counts = self.dropped.iter().chain(&self.flow_events);
+        findings.extend(counts.filter_map(|count| trouble(count, &circumstances.named_drops)));
         findings.sort_by_key(|finding| finding.level);
         self.healthy = !findings.iter().any(Finding::is_error);
         self.findings = findings;
@@ -61,16 +63,19 @@ impl Status {
             let remedy = "The agent's log says why, and `weir verify` lists what differs.";
             return Some(Level::Error.of("sync", message).remedy(remedy));
         }
-        self.agent.reports.is_none().then(|| {
-            Level::Unknown
-                .of("metrics", "The agent's metrics are out of reach, so lost claims go unseen.")
-                .remedy("Give this command the agent's --config or --metrics-bind-address.")
-        })
+        None
     }
 
-    fn modes(&self) -> impl Iterator<Item = Finding> {
-        let draining = self.draining.then(|| {
-            Level::Warning.of("draining", "weir is draining: new flows are left to kube-proxy.")
+    fn modes(&self, circumstances: &Circumstances) -> impl Iterator<Item = Finding> {
+        let draining = (self.draining || circumstances.drain_has_begun).then(|| {
+            let message = if self.draining {
+                "weir is draining: new flows are left to kube-proxy."
+            } else {
+                "weir is draining: it has left its ports to kube-proxy, and waits for that to sync."
+            };
+            Level::Warning
+                .of("draining", message)
+                .remedy("`weir cleanup --cancel-drain` ends the drain.")
         });
         let leaving = (!self.node_eligible).then(|| {
             Level::Warning
@@ -81,7 +86,7 @@ impl Status {
     }
 }
 
-fn reported(gauges: &Gauges) -> impl Iterator<Item = Finding> {
+fn reported(gauges: &Gauges, circumstances: &Circumstances) -> impl Iterator<Item = Finding> {
     let stale = (gauges.stale_seconds > 0).then(|| {
         let level =
             if gauges.stale_seconds < SYNC_PATIENCE { Level::Warning } else { Level::Error };
@@ -105,9 +110,14 @@ fn reported(gauges: &Gauges) -> impl Iterator<Item = Finding> {
     });
     let ports = (gauges.unbound_ports > 0).then(|| {
         let ports = plural(gauges.unbound_ports, "health or metrics port");
+        if circumstances.kube_proxy_answers {
+            let message = format!("kube-proxy runs too, and the agent waits for {ports}.");
+            let remedy = "--extra-metrics-bind-address serves weir's metrics meanwhile.";
+            return Level::Note.of("ports", message).remedy(remedy);
+        }
         Level::Warning
             .of("ports", format!("The agent cannot listen on {ports}."))
-            .remedy("Its log names them, and `ss -ltnp` their holder, which may be kube-proxy.")
+            .remedy("Its log names them, and `ss -ltnp` their holder.")
     });
     // Only the agent knows where `--xdp` asks for a program that was never attached.
     let devices = (gauges.refusing_devices > 0).then(|| {
@@ -167,7 +177,7 @@ fn crowding(map: &MapUse) -> Option<Finding> {
 
 /// A counter that is rising now. It is an error if the fault is the node's, not a Service's or a
 /// client's.
-fn trouble(count: &Count) -> Option<Finding> {
+fn trouble(count: &Count, named: &[Reason]) -> Option<Finding> {
     let reason = *Reason::ALL.iter().find(|reason| reason.name() == count.name)?;
     let level = match reason {
         _ if count.recent == 0 => return None,
@@ -180,7 +190,9 @@ fn trouble(count: &Count) -> Option<Finding> {
         | Reason::TunnelBlocked
         | Reason::RewriteFailed => Level::Error,
         Reason::FlowTableFull | Reason::AffinityFull | Reason::TunnelUnavailable => Level::Warning,
-        counter if counter.is_failure() => Level::Warning,
+        _ if named.contains(&reason) => return None,
+        _ if is_routine(reason) => Level::Note,
+        _ if reason.is_failure() => Level::Warning,
         _ => return None,
     };
     let (name, meaning) = (count.name, reason.meaning());

@@ -1,10 +1,12 @@
 //! Whether weir is well on this node.
 
 mod agent;
+mod drops;
 mod hooks;
 mod judge;
 mod neighbours;
 mod offload;
+mod stalls;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -21,13 +23,15 @@ use weir_abi::{Config, Counter, LAYOUT_VERSION, Reason, Runtime, names, tick};
 pub use agent::{Agent, Gauges};
 pub use hooks::{Device, Hooks, Sockets};
 
+pub(crate) use self::drops::ServiceDrops;
 pub(crate) use self::offload::Offload;
 use super::backends::{self, Failing};
 use super::stack::{self, Stack};
-use super::{Finding, sysctl};
+use super::{Finding, routes, sysctl};
 use crate::config::SocketMode;
-use crate::dataplane::{Access, Map, Maps, flag_for, now};
+use crate::dataplane::{Access, Map, Maps, agent_state, flag_for, now};
 use crate::host::{Snapshot, netns_cookie, plain};
+use crate::http;
 use crate::node_config::socket_lb_of;
 
 #[derive(Debug, Serialize)]
@@ -96,12 +100,26 @@ pub struct Count {
 /// What `weir status` prints. [`Status`] is public, so it cannot gain a field.
 #[derive(Debug, Serialize)]
 pub(crate) struct Report {
+    /// `None` if no agent has run yet.
+    pub node: Option<String>,
     #[serde(flatten)]
     pub status: Status,
     pub stack: Stack,
     pub offload: Offload,
     /// Those that fail, or have just returned.
     pub backends: Vec<Failing>,
+    #[serde(rename = "droppedByService")]
+    pub drops: Vec<ServiceDrops>,
+}
+
+/// The facts that a status has no field for.
+#[derive(Default)]
+struct Circumstances {
+    drain_has_begun: bool,
+    /// On the metrics port.
+    kube_proxy_answers: bool,
+    /// The reasons for which a finding names a Service.
+    named_drops: Vec<Reason>,
 }
 
 /// Watches the counters for `sample`, to tell present faults from past ones.
@@ -144,9 +162,19 @@ pub(crate) fn report(
     let offload = Offload::read(&maps, &config, &verdict, is_on_node.then_some(&first_look));
     let offload = offload.context(UNREADABLE)?;
     let mut findings = Vec::from_iter(offload.finding());
-    let backends = backends::read(pin_dir, &maps)?;
+    let state = agent_state::read(pin_dir)?;
+    let agent = Agent::new(age(runtime.heartbeat), &state);
+    let backends = backends::read(pin_dir, &maps, is_on_node)?;
+    let drops = drops::read(pin_dir, &maps)?;
+    let is_named = |service: &str, ip| backends.iter().any(|one| one.warns_of(service, ip));
     findings.extend(backends::findings(&backends));
+    findings.extend(drops::findings(&drops));
+    if agent.running {
+        findings.extend(stalls::findings(pin_dir, &maps, is_named)?);
+    }
     if is_on_node {
+        findings.extend(routes::findings(&maps, is_named)?);
+        findings.extend(sysctl::conntrack_use());
         findings.extend(sysctl::forwarding(&first_look));
         findings.extend(stack.findings(&verdict));
         findings.extend(stack::conntrack_findings(&verdict));
@@ -154,7 +182,7 @@ pub(crate) fn report(
     let mut status = Status {
         healthy: true,
         findings,
-        agent: Agent::read(age(runtime.heartbeat), metrics.filter(|_| is_on_node)),
+        agent,
         layout_version: LAYOUT_VERSION,
         sync_age_seconds: age(runtime.synced),
         draining: runtime.draining != 0,
@@ -170,8 +198,14 @@ pub(crate) fn report(
     if let Some(hooks) = &mut status.hooks {
         status.findings.extend(neighbours::findings(pin_dir, hooks)?);
     }
-    status.judge();
-    Ok(Report { status, stack, offload, backends })
+    status.judge(&Circumstances {
+        drain_has_begun: runtime.ports_released != 0,
+        kube_proxy_answers: is_on_node
+            && state.unbound_ports > 0
+            && metrics.and_then(http::kube_proxys_metrics).is_some(),
+        named_drops: drops.iter().filter(|it| it.is_worth_telling()).map(|it| it.reason).collect(),
+    });
+    Ok(Report { node: agent_state::node(&state), status, stack, offload, backends, drops })
 }
 
 fn is_tracing(runtime: &Runtime, now: u32) -> bool {

@@ -53,7 +53,7 @@ pub(crate) fn example(change: impl FnOnce(&mut Status)) -> Status {
         flow_events: vec![count(Counter::FlowOpened, 60, 1)],
     };
     change(&mut status);
-    status.judge();
+    status.judge(&Circumstances::default());
     status
 }
 
@@ -84,9 +84,7 @@ fn one_cause_is_one_finding() {
 
 #[test]
 fn what_cannot_be_checked_is_said() {
-    finds(&[(Level::Unknown, "metrics")], |it| it.agent.reports = None);
     finds(&[(Level::Unknown, "hooks")], |it| it.hooks = None);
-    assert_eq!(agent::gauges("kubeproxy_sync_proxy_rules_service_changes_total 3\n"), None);
 }
 
 #[test]
