@@ -25,7 +25,110 @@ tests:
           - exp_labels: {severity: critical, job: j, instance: a}
             exp_annotations:
               summary: weir's agent on a does not answer.
-              description: Services work as they last were, but no change is applied. Read its log.
+              description: Services work as they last were, but no change is applied. Read its log, or silence this if weir has left the node.
+
+  - name: a target that has vanished, once for all its pods, but neither an upgrade nor a new port
+    interval: 1m
+    input_series:
+      - series: up{job="j",instance="a",node="a",pod="a1"}
+        values: 1x2 stale
+      - series: weir_build_info{job="j",instance="a",node="a",pod="a1",version="1"}
+        values: 1x2 stale
+      - series: up{job="j",instance="a",node="a",pod="a2"}
+        values: _x3 1x2 stale
+      - series: weir_build_info{job="j",instance="a",node="a",pod="a2",version="2"}
+        values: _x3 1x2 stale
+      - series: up{job="j",instance="b",node="b",pod="b1"}
+        values: 1x2 stale
+      - series: weir_build_info{job="j",instance="b",node="b",pod="b1",version="1"}
+        values: 1x2 stale
+      - series: up{job="j",instance="b",node="b",pod="b2"}
+        values: _x4 1x120
+      - series: weir_build_info{job="j",instance="b",node="b",pod="b2",version="2"}
+        values: _x4 1x120
+      - series: up{job="j",instance="c",node="c",pod="c1"}
+        values: 1x2 stale
+      - series: weir_build_info{job="j",instance="c",node="c",pod="c1",version="1"}
+        values: 1x2 stale
+      - series: up{job="j",instance="c:10349",node="c",pod="c2"}
+        values: _x4 1x120
+      - series: weir_build_info{job="j",instance="c:10349",node="c",pod="c2",version="1"}
+        values: _x4 1x120
+    alert_rule_test:
+      - alertname: WeirAgentDown
+        eval_time: 10m
+        exp_alerts: []
+      - alertname: WeirAgentDown
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: j, instance: a, node: a}
+            exp_annotations:
+              summary: weir's agent on a does not answer.
+              description: Services work as they last were, but no change is applied. Read its log, or silence this if weir has left the node.
+      - alertname: WeirAgentDown
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: critical, job: j, instance: a, node: a}
+            exp_annotations:
+              summary: weir's agent on a does not answer.
+              description: Services work as they last were, but no change is applied. Read its log, or silence this if weir has left the node.
+
+  - name: a node that has lost its agent, but not a deleted node while kube-state-metrics can tell
+    interval: 1m
+    input_series:
+      - series: up{job="j",instance="a",node="a",pod="a1"}
+        values: 1x2 stale
+      - series: weir_build_info{job="j",instance="a",node="a",pod="a1",version="1"}
+        values: 1x2 stale
+      - series: kube_node_info{node="a"}
+        values: 1x30 stale
+      - series: up{job="j",instance="b",node="b",pod="b1"}
+        values: 1x2 stale
+      - series: weir_build_info{job="j",instance="b",node="b",pod="b1",version="1"}
+        values: 1x2 stale
+      - series: kube_node_info{node="b"}
+        values: 1x4 stale
+    alert_rule_test:
+      - alertname: WeirAgentDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: j, instance: a, node: a}
+            exp_annotations:
+              summary: weir's agent on a does not answer.
+              description: Services work as they last were, but no change is applied. Read its log, or silence this if weir has left the node.
+      - alertname: WeirAgentDown
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: j, instance: a, node: a}
+            exp_annotations:
+              summary: weir's agent on a does not answer.
+              description: Services work as they last were, but no change is applied. Read its log, or silence this if weir has left the node.
+          - exp_labels: {severity: critical, job: j, instance: b, node: b}
+            exp_annotations:
+              summary: weir's agent on b does not answer.
+              description: Services work as they last were, but no change is applied. Read its log, or silence this if weir has left the node.
+
+  - name: metrics that were never in reach, until they are
+    interval: 1m
+    input_series:
+      - series: up{job="j",instance="a"}
+        values: 0x20 1x10
+      - series: weir_build_info{job="j",instance="a"}
+        values: _x21 1x10
+    alert_rule_test:
+      - alertname: WeirMetricsAbsent
+        eval_time: 10m
+        exp_alerts: []
+      - alertname: WeirMetricsAbsent
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: No agent of weir's is scraped, so its other alerts are blind.
+              description: Metrics are on loopback by default, and kube-proxy may hold their port. Set the chart's metricsPort.
+      - alertname: WeirMetricsAbsent
+        eval_time: 22m
+        exp_alerts: []
 
   - name: a long outage of the API server
     interval: 1m
@@ -139,6 +242,144 @@ tests:
             exp_annotations:
               summary: a gets traffic for a Local Service that has no endpoint there.
               description: Run `weir trace --drops` there, and point the balancer at the health-check port.
+
+  - name: failures that go on, once for all nodes and also past the bound, but not a rolling update's
+    interval: 1m
+    input_series:
+      - series: weir_service_backend_failures_total{instance="a",service_namespace="shop",service_name="web",reason="refuses"}
+        values: 40+9x30
+      - series: weir_service_backend_failures_total{instance="b",service_namespace="shop",service_name="web",reason="refuses"}
+        values: 3+1x30
+      - series: weir_service_backend_failures_total{instance="a",reason="silent"}
+        values: 5+5x30
+      - series: weir_service_backend_failures_total{instance="a",service_namespace="shop",service_name="rolled",reason="refuses"}
+        values: 200+200x7 1600x22
+    alert_rule_test:
+      - alertname: WeirBackendsFailing
+        eval_time: 14m
+        exp_alerts: []
+      - alertname: WeirBackendsFailing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, service_namespace: shop, service_name: web, reason: refuses}
+            exp_annotations:
+              summary: "Backends of shop/web keep failing: refuses."
+              description: Run `kubectl weir status` for the backend and the likely cause.
+          - exp_labels: {severity: warning, reason: silent}
+            exp_annotations:
+              summary: "Backends of a Service without metrics of its own keep failing: silent."
+              description: Run `kubectl weir status` for the backend and the likely cause.
+
+  - name: failures that show only as new series, but not old ones under the new pods of an upgrade
+    interval: 1m
+    input_series:
+      - series: weir_service_backend_failures_total{instance="a",service_namespace="shop",service_name="web",reason="refuses"}
+        values: _x10 3x30
+      - series: weir_service_backend_failures_total{instance="b",service_namespace="shop",service_name="web",reason="refuses"}
+        values: _x14 3x30
+      - series: weir_service_backend_failures_total{instance="c",service_namespace="shop",service_name="web",reason="refuses"}
+        values: _x18 3x30
+      - series: weir_service_backend_failures_total{instance="d",service_namespace="shop",service_name="web",reason="refuses"}
+        values: _x22 3x30
+      - series: weir_service_backend_failures_total{instance="a",pod="1",service_namespace="shop",service_name="old",reason="refuses"}
+        values: 7x9 stale
+      - series: weir_service_backend_failures_total{instance="a",pod="2",service_namespace="shop",service_name="old",reason="refuses"}
+        values: _x10 7x30
+      - series: weir_service_backend_failures_total{instance="b",pod="1",service_namespace="shop",service_name="old",reason="refuses"}
+        values: 7x13 stale
+      - series: weir_service_backend_failures_total{instance="b",pod="2",service_namespace="shop",service_name="old",reason="refuses"}
+        values: _x14 7x30
+      - series: weir_service_backend_failures_total{instance="c",pod="1",service_namespace="shop",service_name="old",reason="refuses"}
+        values: 7x17 stale
+      - series: weir_service_backend_failures_total{instance="c",pod="2",service_namespace="shop",service_name="old",reason="refuses"}
+        values: _x18 7x30
+      - series: weir_service_backend_failures_total{instance="d",pod="1",service_namespace="shop",service_name="old",reason="refuses"}
+        values: 7x21 stale
+      - series: weir_service_backend_failures_total{instance="d",pod="2",service_namespace="shop",service_name="old",reason="refuses"}
+        values: _x22 7x30
+    alert_rule_test:
+      - alertname: WeirBackendsFailing
+        eval_time: 26m
+        exp_alerts:
+          - exp_labels: {severity: warning, service_namespace: shop, service_name: web, reason: refuses}
+            exp_annotations:
+              summary: "Backends of shop/web keep failing: refuses."
+              description: Run `kubectl weir status` for the backend and the likely cause.
+      - alertname: WeirBackendsFailing
+        eval_time: 30m
+        exp_alerts: []
+
+  - name: drops that go on, once for all nodes and also past the bound, but not a rolling update's or a scanner's
+    interval: 1m
+    input_series:
+      - series: weir_service_dropped_packets_total{instance="a",service_namespace="shop",service_name="web",reason="no_endpoints"}
+        values: 40+9x30
+      - series: weir_service_dropped_packets_total{instance="b",service_namespace="shop",service_name="web",reason="no_endpoints"}
+        values: 3+1x30
+      - series: weir_service_dropped_packets_total{instance="a",reason="no_route"}
+        values: 5+5x30
+      - series: weir_service_dropped_packets_total{instance="a",service_namespace="shop",service_name="rolled",reason="no_endpoints"}
+        values: 200+200x7 1600x22
+      - series: weir_service_dropped_packets_total{instance="a",service_namespace="shop",service_name="scanned",reason="source_range"}
+        values: 0+900x30
+      - series: weir_service_dropped_packets_total{instance="a",service_namespace="shop",service_name="scanned",reason="unknown_port"}
+        values: 0+900x30
+      - series: weir_service_dropped_packets_total{instance="a",service_namespace="shop",service_name="scanned",reason="no_local_endpoints"}
+        values: 0+900x30
+    alert_rule_test:
+      - alertname: WeirServiceDropsPackets
+        eval_time: 14m
+        exp_alerts: []
+      - alertname: WeirServiceDropsPackets
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, service_namespace: shop, service_name: web, reason: no_endpoints}
+            exp_annotations:
+              summary: "Packets for shop/web keep being dropped: no_endpoints."
+              description: Run `kubectl weir explain` on the Service, and `kubectl weir status` for the remedy.
+          - exp_labels: {severity: warning, reason: no_route}
+            exp_annotations:
+              summary: "Packets for a Service without metrics of its own keep being dropped: no_route."
+              description: Run `kubectl weir explain` on the Service, and `kubectl weir status` for the remedy.
+
+  - name: drops that show only as new series, but not old ones under the new pods of an upgrade
+    interval: 1m
+    input_series:
+      - series: weir_service_dropped_packets_total{instance="a",service_namespace="shop",service_name="web",reason="no_endpoints"}
+        values: _x10 3x30
+      - series: weir_service_dropped_packets_total{instance="b",service_namespace="shop",service_name="web",reason="no_endpoints"}
+        values: _x14 3x30
+      - series: weir_service_dropped_packets_total{instance="c",service_namespace="shop",service_name="web",reason="no_endpoints"}
+        values: _x18 3x30
+      - series: weir_service_dropped_packets_total{instance="d",service_namespace="shop",service_name="web",reason="no_endpoints"}
+        values: _x22 3x30
+      - series: weir_service_dropped_packets_total{instance="a",pod="1",service_namespace="shop",service_name="old",reason="no_endpoints"}
+        values: 7x9 stale
+      - series: weir_service_dropped_packets_total{instance="a",pod="2",service_namespace="shop",service_name="old",reason="no_endpoints"}
+        values: _x10 7x30
+      - series: weir_service_dropped_packets_total{instance="b",pod="1",service_namespace="shop",service_name="old",reason="no_endpoints"}
+        values: 7x13 stale
+      - series: weir_service_dropped_packets_total{instance="b",pod="2",service_namespace="shop",service_name="old",reason="no_endpoints"}
+        values: _x14 7x30
+      - series: weir_service_dropped_packets_total{instance="c",pod="1",service_namespace="shop",service_name="old",reason="no_endpoints"}
+        values: 7x17 stale
+      - series: weir_service_dropped_packets_total{instance="c",pod="2",service_namespace="shop",service_name="old",reason="no_endpoints"}
+        values: _x18 7x30
+      - series: weir_service_dropped_packets_total{instance="d",pod="1",service_namespace="shop",service_name="old",reason="no_endpoints"}
+        values: 7x21 stale
+      - series: weir_service_dropped_packets_total{instance="d",pod="2",service_namespace="shop",service_name="old",reason="no_endpoints"}
+        values: _x22 7x30
+    alert_rule_test:
+      - alertname: WeirServiceDropsPackets
+        eval_time: 26m
+        exp_alerts:
+          - exp_labels: {severity: warning, service_namespace: shop, service_name: web, reason: no_endpoints}
+            exp_annotations:
+              summary: "Packets for shop/web keep being dropped: no_endpoints."
+              description: Run `kubectl weir explain` on the Service, and `kubectl weir status` for the remedy.
+      - alertname: WeirServiceDropsPackets
+        eval_time: 30m
+        exp_alerts: []
 
   - name: one alert for a claim that every node loses
     interval: 1m

@@ -3,13 +3,29 @@
 groups:
   - name: weir
     rules:
+      # A target that has vanished has no `up`, so this starts from the agents seen in the last day. It
+      # leaves out a node that answers on another port, and one that kube-state-metrics saw deleted.
       - alert: WeirAgentDown
-        expr: up == 0 and on (job, instance) last_over_time(weir_build_info[1d])
+        expr: >-
+          max without (pod, version) (last_over_time(weir_build_info[1d]))
+          unless on (job, instance) up == 1
+          unless on (job, node) weir_build_info{node!=""}
+          unless on (node) (
+            last_over_time(kube_node_info[25h]) unless on (node) kube_node_info and on () kube_node_info
+          )
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: weir's agent on {{ $labels.instance }} does not answer.
-          description: Services work as they last were, but no change is applied. Read its log.
+          description: Services work as they last were, but no change is applied. Read its log, or silence this if weir has left the node.
+
+      - alert: WeirMetricsAbsent
+        expr: absent(weir_build_info)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No agent of weir's is scraped, so its other alerts are blind.
+          description: Metrics are on loopback by default, and kube-proxy may hold their port. Set the chart's metricsPort.
 
       - alert: WeirStateStale
         expr: weir_state_stale_seconds > 300
@@ -63,6 +79,35 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} gets traffic for a Local Service that has no endpoint there."
           description: Run `weir trace --drops` there, and point the balancer at the health-check port.
+
+      # A series appears with its first failure, which `increase` misses, so a new one counts in full.
+      # One that only has a new `pod` is not new. A rolling update's burst ends before `for` does.
+      - alert: WeirBackendsFailing
+        expr: >-
+          sum without (instance, node, pod) (
+            weir_service_backend_failures_total
+            unless ignoring (pod) last_over_time(weir_service_backend_failures_total[1h] offset 5m)
+            or increase(weir_service_backend_failures_total[5m])
+          ) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Backends of {{ with $labels.service_name }}{{ $labels.service_namespace }}/{{ . }}{{ else }}a Service without metrics of its own{{ end }} keep failing: {{ $labels.reason }}."
+          description: Run `kubectl weir status` for the backend and the likely cause.
+
+      # Scanners and stale clients cause the other reasons, such as source_range, on a sound Service.
+      - alert: WeirServiceDropsPackets
+        expr: >-
+          sum without (instance, node, pod) (
+            weir_service_dropped_packets_total{reason=~"no_endpoints|no_route|no_source_address|ports_exhausted|unencrypted|tunnel_blocked"}
+            unless ignoring (pod) last_over_time(weir_service_dropped_packets_total[1h] offset 5m)
+            or increase(weir_service_dropped_packets_total{reason=~"no_endpoints|no_route|no_source_address|ports_exhausted|unencrypted|tunnel_blocked"}[5m])
+          ) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Packets for {{ with $labels.service_name }}{{ $labels.service_namespace }}/{{ . }}{{ else }}a Service without metrics of its own{{ end }} keep being dropped: {{ $labels.reason }}."
+          description: Run `kubectl weir explain` on the Service, and `kubectl weir status` for the remedy.
 
       # Every node loses the same claims, so this is one alert.
       - alert: WeirLostClaims

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use weir_abi::Reason;
-use weir_tests::{Family, Lab, Node, Process, Signal, eventually, tools};
+use weir_tests::{Failure, Family, Lab, Node, Process, Signal, Slice, eventually, tools};
 
 use crate::support::repository;
 
@@ -56,13 +56,19 @@ fn every_query_finds_its_metrics() {
     let node = &lab.n1;
     let address = node.vip();
     let service = lab.deploy(lab.service().backends(&[&lab.a1]).balancer(address));
-    lab.deploy(lab.service().balancer(address));
+    let empty = lab.deploy(lab.service().balancer(address));
+    let closed = lab.deploy(lab.service().slices([Slice::of(&[&lab.a2]).on_port(9)]));
     lab.c1.tcp(service.cluster_ip(Family::V4)).answer();
+    // A Service has no series for its failures before the first.
+    for broken in [&empty, &closed] {
+        lab.c1.tcp(broken.cluster_ip(Family::V4)).fails(Failure::Refused);
+    }
 
+    let target = json!({"targets": ["127.0.0.1:10249"], "labels": {"node": "n1"}});
     let config = json!({
         "global": {"scrape_interval": "250ms", "evaluation_interval": "500ms"},
         "rule_files": [repository("deploy/monitoring/alerts.yaml")],
-        "scrape_configs": [{"job_name": "kube-proxy", "static_configs": [{"targets": ["127.0.0.1:10249"]}]}],
+        "scrape_configs": [{"job_name": "kube-proxy", "static_configs": [target]}],
     });
     let folder = lab.folder();
     fs::write(folder.join("prometheus.yaml"), config.to_string()).unwrap();
@@ -102,6 +108,14 @@ fn every_query_finds_its_metrics() {
     }
 
     wait_for_series(node, "ALERTS{alertname=\"WeirLostClaims\"}");
+    for (alert, service, reason) in [
+        ("WeirBackendsFailing", &closed, "refuses"),
+        ("WeirServiceDropsPackets", &empty, "no_endpoints"),
+    ] {
+        let (namespace, name) = (&service.namespace, &service.name);
+        let labels = format!("service_namespace={namespace:?},service_name={name:?}");
+        wait_for_series(node, &format!("ALERTS{{alertname={alert:?},reason={reason:?},{labels}}}"));
+    }
     node.stop(Signal::SIGKILL);
     wait_for_series(node, "ALERTS{alertname=\"WeirAgentDown\"}");
 }
