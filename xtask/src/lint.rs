@@ -21,6 +21,12 @@ pub fn run() -> Result<()> {
         .args(paths::list(&paths::workspace().join(".github/workflows"))?)
         .run()?;
 
+    // Advisories need GitHub and change from day to day, so the CI workflow has a job for them.
+    announce("cargo deny: licences, bans and sources, but not advisories");
+    command("cargo-deny")
+        .args(["--workspace", "--locked", "check", "licenses", "bans", "sources"])
+        .run()?;
+
     announce("the chart and its manifests");
     chart::check()?;
 

@@ -91,6 +91,7 @@ impl Plan {
                 rust::linters(self);
                 self.programs(&[("shellcheck", "shellcheck")]);
                 tools::ACTIONLINT.plan(self);
+                tools::CARGO_DENY.plan(self);
             }
             Need::Helm => tools::HELM.plan(self),
             Need::Lab => self.programs(&[

@@ -108,6 +108,21 @@ pub static ACTIONLINT: Tool = Tool {
     },
 };
 
+pub static CARGO_DENY: Tool = Tool {
+    name: "cargo-deny",
+    version: "0.19.0",
+    programs: &["cargo-deny"],
+    suffix: "",
+    conda: &["cargo-deny"],
+    release: |Tool { version, .. }, folder| {
+        let name =
+            format!("cargo-deny-{version}-{}-unknown-linux-musl", Architecture::HOST.processor());
+        let archive = format!("{name}.tar.gz");
+        download::github_archive("EmbarkStudios/cargo-deny", version, &archive, folder)?;
+        Ok(name)
+    },
+};
+
 impl Tool {
     pub(super) fn plan(&'static self, plan: &mut Plan) {
         let Self { name, version, programs, suffix, conda, release } = self;
