@@ -23,12 +23,52 @@ existingConfigMap: ""
 # Whose connections are translated in the socket: host, all, or "off" for no cgroup hook.
 socketLb: host
 
+# Each of these sets the flag of the same name, which `weir run --help` explains. With null, or an
+# empty list, the agent's default holds.
+
+# random, maglev, source-hash, round-robin or least-connections.
+algorithm: null
+# false keeps sending new flows to a backend that fails.
+failover: null
+# How outside clients reach a backend: snat, or tunnel or dsr to keep their address.
+externalTraffic: null
+# Whether established flows skip the kernel's stack: auto, on or off.
+offload: null
+# How outside traffic reaches another node: direct, or stack to pass the host's firewall.
+forward: null
+# Source ports for masquerading, as FIRST-LAST.
+snatPorts: null
+
+# Devices, by glob. For example: [eth*]. Attaching XDP resets some NICs.
+xdp: []
+excludeDevices: []
+uplinks: []
+podLinks: []
+
+# The maps' sizes, which otherwise follow the memory available.
+maxFlows: null
+maxPendingFlows: null
+maxFrontends: null
+maxBackends: null
+maxAffinity: null
+
+# How many Services get metrics of their own.
+serviceMetrics: null
+# Sets -v: info, debug, trace or a number.
+logLevel: null
+# text or json.
+loggingFormat: null
+
+# Serves the metrics on this port of all addresses. Set it while kube-proxy runs beside weir, as on a
+# canary node, for kube-proxy holds the usual port. For example: 10349
+metricsPort: null
+
 tunnel:
   # A Secret whose entry `keys` holds the tunnel's keys, in place of the one that the chart makes. For
   # `helm template` and other tools that cannot read the cluster, and would make a new key each time.
   existingSecret: ""
 
-# More flags for `weir run`. For example: [--xdp=eth*]
+# More flags for `weir run`. They come last, so they override the values above.
 extraArgs: []
 
 # Who serves a node without the label weir/proxy: weir, or kube-proxy to switch node by node.
@@ -44,7 +84,7 @@ init:
   enabled: true
 
 # The maps are charged to the pod and grow with the flows. At a memory limit the kernel would refuse
-# new flows and kill the agent, so there is none; the --max-* flags bound the maps.
+# new flows and kill the agent, so there is none; maxFlows and its like bound the maps.
 resources:
   requests:
     cpu: 50m
@@ -67,7 +107,8 @@ rollout:
   minReadySeconds: 5
 
 podMonitor:
-  # Also moves the metrics from loopback to all addresses, unless `config` says where they go.
+  # Also moves the metrics from loopback to all addresses, unless `config` says where they go or
+  # `existingConfigMap` is set.
   enabled: false
   interval: 30s
   # The job label. Dashboards and alerts made for kube-proxy select this one.

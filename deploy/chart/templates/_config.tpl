@@ -21,17 +21,33 @@ outlive kube-proxy's ConfigMap and a value that is removed falls back to them.
 {{- if hasKey $config "Error" }}
 {{- fail (printf "kube-proxy's configuration does not parse: %s" $config.Error) }}
 {{- end }}
-{{- if .Values.podMonitor.enabled }}
-{{- $_ := set $config "metricsBindAddress" (printf "0.0.0.0:%s" (include "weir.metricsPort" .)) }}
-{{- end }}
 {{- $fixed := dict "apiVersion" "kubeproxy.config.k8s.io/v1alpha1" "kind" "KubeProxyConfiguration" }}
 {{- $_ := set $fixed "clientConnection" (dict "kubeconfig" "/var/lib/kube-proxy/kubeconfig.conf") }}
 {{- $config = mergeOverwrite $config (deepCopy .Values.config) $fixed }}
-{{- toYaml (dict "config.conf" (toYaml $config) "copied.conf" $copied "kubeconfig.conf" $kubeconfig) }}
+{{- if and .Values.podMonitor.enabled (not .Values.config.metricsBindAddress) }}
+{{- $_ := set $config "metricsBindAddress" "0.0.0.0:10249" }}
+{{- end }}
+{{- $data := dict "config.conf" (toYaml $config) "copied.conf" $copied "kubeconfig.conf" $kubeconfig }}
+{{- /* A file for the agent alone: `migrate` and `drain` look for kube-proxy where config.conf says. */}}
+{{- with .Values.metricsPort }}
+{{- $_ := set $data "agent.conf" (set $config "metricsBindAddress" (printf "0.0.0.0:%d" (int .)) | toYaml) }}
+{{- end }}
+{{- toYaml $data }}
+{{- end }}
+
+{{/* The metricsBindAddress of existingConfigMap, if the cluster can be read, or of `config`. */}}
+{{- define "weir.givenMetricsAddress" -}}
+{{- $config := .Values.config | default dict }}
+{{- with .Values.existingConfigMap }}
+{{- $config = lookup "v1" "ConfigMap" $.Release.Namespace . | dig "data" "config.conf" "" | fromYaml }}
+{{- end }}
+{{- $config.metricsBindAddress | default "" }}
 {{- end }}
 
 {{- define "weir.metricsPort" -}}
-{{ regexFind ":[0-9]+$" (.Values.config.metricsBindAddress | default "") | trimPrefix ":" | default "10249" }}
+{{- /* The address may have no port, and what ends a bare IPv6 address is none. */}}
+{{- $given := include "weir.givenMetricsAddress" . | regexFind "^([^:]*|.*]):[0-9]+$" | splitList ":" | last }}
+{{- coalesce .Values.metricsPort $given 10249 }}
 {{- end }}
 
 {{/* Takes the API server's address. */}}

@@ -1,4 +1,8 @@
 {{- if not .Values.task.name }}
+{{- /* `helm template` prints no notes. */}}
+{{- range include "weir.warnings" . | fromJsonArray }}
+# WARNING: {{ . }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -72,7 +76,7 @@ spec:
             - --socket-lb={{ . }}
             {{- end }}
             {{- end }}
-            {{- range .Values.extraArgs }}
+            {{- range concat (include "weir.flags" . | fromJsonArray) (.Values.extraArgs | default list) }}
             - {{ quote . }}
             {{- end }}
           {{- include "weir.nodeContainer" . | nindent 10 }}

@@ -1,13 +1,11 @@
-//! What is in deploy/, against a real API server.
+//! Installing, upgrading and uninstalling.
 
 use std::fs;
-use std::path::Path;
-use std::process::Output;
 
 use serde_json::{Value, json};
 use weir_tests::{Family, Lab, Process, Service, Signal, eventually, tools};
 
-const CONFIG_MAP: &str = "/api/v1/namespaces/kube-system/configmaps/weir";
+use crate::support::{attempt, config_map, helm, kubectl, stored};
 
 #[test]
 fn weir_installs_on_a_real_api_server() {
@@ -19,7 +17,7 @@ fn weir_installs_and_serves_on_the_oldest_kubernetes_that_the_chart_accepts() {
     let lab = Lab::builder().oldest_api_server().build();
     let version = lab.cluster.api().get("/version").unwrap();
     let minor = version["gitVersion"].as_str().unwrap().split('.').nth(1).unwrap();
-    let chart = include_str!("../../deploy/chart/Chart.yaml");
+    let chart = include_str!("../../../deploy/chart/Chart.yaml");
     assert!(chart.contains(&format!("kubeVersion: \">=1.{minor}.0-0\"")), "{version}");
     installs(&lab);
 }
@@ -35,47 +33,6 @@ fn installs(lab: &Lab) {
     uninstalling_waits_for_the_last_node(lab);
     the_uninstaller_refuses_until_the_daemonset_is_gone(lab, &service);
     kube_proxys_settings_are_copied_and_outlive_it(lab);
-}
-
-/// Runs a command line in which `DEPLOY` and `LAB` stand for those folders.
-fn attempt(lab: &Lab, program: &str, words: &str) -> Output {
-    let deploy = Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy");
-    let expand = |word: &str| match word.split_once('/').unwrap_or((word, "")) {
-        ("DEPLOY", rest) => deploy.join(rest),
-        ("LAB", rest) => lab.folder().join(rest),
-        _ => word.into(),
-    };
-    (lab.switch.command(tools::installed(program)))
-        .args(words.split_whitespace().map(expand))
-        .arg("--namespace=kube-system")
-        .env("KUBECONFIG", lab.cluster.api().kubeconfig("admin"))
-        .env("HOME", lab.folder())
-        .output()
-        .unwrap()
-}
-
-fn succeed(lab: &Lab, program: &str, words: &str) -> String {
-    let output = attempt(lab, program, words);
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{program} {words}: {complaint}");
-    String::from_utf8(output.stdout).unwrap()
-}
-
-fn helm(lab: &Lab, words: &str) -> String {
-    succeed(lab, "helm", words)
-}
-
-fn kubectl(lab: &Lab, words: &str) -> String {
-    succeed(lab, "kubectl", words)
-}
-
-fn stored(lab: &Lab, key: &str) -> String {
-    lab.cluster.api().get(CONFIG_MAP).unwrap()["data"][key].as_str().unwrap().to_owned()
-}
-
-fn config_map(name: &str, data: &Value) -> Value {
-    let metadata = json!({"name": name, "namespace": "kube-system"});
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
 }
 
 fn the_plain_manifests_are_accepted(lab: &Lab) {
@@ -105,6 +62,10 @@ fn bad_values_are_refused_by_name(lab: &Lab) {
         ("apiServer=10.0.0.1:6443", "apiServer"),
         ("apiserver=https://192.0.2.1", "apiserver"),
         ("existingConfigMap=kube-proxy,config.mode=nftables", "would have no effect"),
+        ("existingConfigMap=kube-proxy,metricsPort=10349", "would have no effect"),
+        ("algorithm=fastest", "maglev"),
+        ("maxFlows=0", "maxFlows"),
+        ("rollout.maxSurg=2", "maxSurg"),
         ("task.name=migrate", "--set task.node=NODE"),
     ] {
         let output = attempt(lab, "helm", &format!("install weir DEPLOY/chart --set={values}"));
