@@ -14,6 +14,9 @@ jobs:
   kernels:
     uses: ./.github/workflows/kernels.yaml
 
+  plugin:
+    uses: ./.github/workflows/plugin.yaml
+
   build:
     runs-on: ubuntu-24.04
     timeout-minutes: 120
@@ -60,7 +63,7 @@ jobs:
           if-no-files-found: error
 
   publish:
-    needs: [test, kernels, build, sbom]
+    needs: [test, kernels, plugin, build, sbom]
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     permissions:
@@ -73,6 +76,9 @@ jobs:
         with:
           pattern: dist*
           merge-multiple: true
+      - uses: actions/download-artifact@v5
+        with:
+          name: plugin
       - name: Sum every asset
         run: |
           sha256sum --check SHA256SUMS
