@@ -59,8 +59,8 @@ logLevel: null
 # text or json.
 loggingFormat: null
 
-# Serves the metrics on this port of all addresses. Set it while kube-proxy runs beside weir, as on a
-# canary node, for kube-proxy holds the usual port. For example: 10349
+# Also serves the metrics on this port of all addresses, where the PodMonitor then asks. Set it while
+# kube-proxy runs beside weir, as on a canary node, for that holds the usual port. For example: 10349
 metricsPort: null
 
 tunnel:
@@ -107,8 +107,8 @@ rollout:
   minReadySeconds: 5
 
 podMonitor:
-  # Also moves the metrics from loopback to all addresses, unless `config` says where they go or
-  # `existingConfigMap` is set.
+  # Also moves the metrics from loopback to all addresses, unless `config` or `existingConfigMap`
+  # says where they go. If that is loopback, metricsPort is 10349 by default.
   enabled: false
   interval: 30s
   # The job label. Dashboards and alerts made for kube-proxy select this one.

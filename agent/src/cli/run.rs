@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{fs, process, thread};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::{debug, info, warn};
 
@@ -77,6 +77,11 @@ pub fn run(Args { flags, instead }: &Args, command_line: Vec<OsString>) -> Resul
     if instead.init_only == Some(true) {
         return super::init::prepare(&settings, None);
     }
+    let [shared, extra] = [settings.http.metrics, loaded.additions.extra_metrics_bind_address];
+    ensure!(
+        shared.zip(extra).is_none_or(|(shared, extra)| shared.port() != extra.port()),
+        "--extra-metrics-bind-address needs another port than --metrics-bind-address"
+    );
     let (node, mode) = (&settings.node_name, settings.mode.name());
     info!(version = env!("CARGO_PKG_VERSION"), node, mode, "weir is starting");
     if !loaded.ignored.is_empty() {

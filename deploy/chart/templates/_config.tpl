@@ -27,27 +27,7 @@ outlive kube-proxy's ConfigMap and a value that is removed falls back to them.
 {{- if and .Values.podMonitor.enabled (not .Values.config.metricsBindAddress) }}
 {{- $_ := set $config "metricsBindAddress" "0.0.0.0:10249" }}
 {{- end }}
-{{- $data := dict "config.conf" (toYaml $config) "copied.conf" $copied "kubeconfig.conf" $kubeconfig }}
-{{- /* A file for the agent alone: `migrate` and `drain` look for kube-proxy where config.conf says. */}}
-{{- with .Values.metricsPort }}
-{{- $_ := set $data "agent.conf" (set $config "metricsBindAddress" (printf "0.0.0.0:%d" (int .)) | toYaml) }}
-{{- end }}
-{{- toYaml $data }}
-{{- end }}
-
-{{/* The metricsBindAddress of existingConfigMap, if the cluster can be read, or of `config`. */}}
-{{- define "weir.givenMetricsAddress" -}}
-{{- $config := .Values.config | default dict }}
-{{- with .Values.existingConfigMap }}
-{{- $config = lookup "v1" "ConfigMap" $.Release.Namespace . | dig "data" "config.conf" "" | fromYaml }}
-{{- end }}
-{{- $config.metricsBindAddress | default "" }}
-{{- end }}
-
-{{- define "weir.metricsPort" -}}
-{{- /* The address may have no port, and what ends a bare IPv6 address is none. */}}
-{{- $given := include "weir.givenMetricsAddress" . | regexFind "^([^:]*|.*]):[0-9]+$" | splitList ":" | last }}
-{{- coalesce .Values.metricsPort $given 10249 }}
+{{- toYaml (dict "config.conf" (toYaml $config) "copied.conf" $copied "kubeconfig.conf" $kubeconfig) }}
 {{- end }}
 
 {{/* Takes the API server's address. */}}

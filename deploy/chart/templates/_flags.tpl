@@ -29,8 +29,8 @@ maxFlows maxPendingFlows maxFrontends maxBackends maxAffinity serviceMetrics log
 {{- $flags = append $flags (printf "--%s=%s" $flag $value) }}
 {{- end }}
 {{- end }}
-{{- if .Values.metricsPort }}
-{{- $flags = append $flags "--config=/var/lib/kube-proxy/agent.conf" }}
+{{- with include "weir.extraMetricsPort" . }}
+{{- $flags = append $flags (print "--extra-metrics-bind-address=0.0.0.0:" .) }}
 {{- end }}
 {{- toJson $flags }}
 {{- end }}

@@ -5,19 +5,10 @@
 
 {{- define "weir.metricsWarnings" -}}
 {{- $warnings := list }}
-{{- if and .Values.podMonitor.enabled (not .Values.metricsPort) }}
-{{- $address := include "weir.givenMetricsAddress" . }}
-{{- $loopback := regexMatch `^(127\.|::1$|\[::1\])` $address }}
+{{- if and .Values.podMonitor.enabled (not (include "weir.extraMetricsPort" .)) }}
 {{- $remedy := "Give weir a port of its own: --set metricsPort=10349" }}
-{{- with .Values.existingConfigMap }}
-{{- $remedy = "Give apiServer, config and metricsPort in place of existingConfigMap." }}
-{{- if or $loopback (not $address) }}
-{{- $warnings = append $warnings (printf "the PodMonitor cannot reach metrics on loopback, where they are unless the ConfigMap %q says otherwise. Set its metricsBindAddress to 0.0.0.0:10249." .) }}
-{{- end }}
-{{- else }}
-{{- if $loopback }}
-{{- $warnings = append $warnings (printf "the PodMonitor cannot reach metrics on loopback, where config.metricsBindAddress puts them. %s" $remedy) }}
-{{- end }}
+{{- if and .Values.existingConfigMap (not (include "weir.givenMetricsAddress" .)) }}
+{{- $warnings = append $warnings (printf "the PodMonitor cannot reach metrics on loopback, where they are unless the ConfigMap %q says otherwise. %s" .Values.existingConfigMap $remedy) }}
 {{- end }}
 {{- if or (eq .Values.unlabelledNodes "kube-proxy") (lookup "apps/v1" "DaemonSet" "kube-system" "kube-proxy") }}
 {{- $warnings = append $warnings (printf "weir has no metrics on a node where kube-proxy holds port %s. %s" (include "weir.metricsPort" .) $remedy) }}

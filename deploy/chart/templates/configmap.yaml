@@ -1,9 +1,6 @@
 {{- if and .Values.existingConfigMap (or .Values.apiServer .Values.config) }}
 {{- fail "existingConfigMap is mounted as it is, so apiServer and config would have no effect: set one or the other" }}
 {{- end }}
-{{- if and .Values.existingConfigMap .Values.metricsPort }}
-{{- fail "existingConfigMap is mounted as it is, so metricsPort would have no effect: give apiServer and config instead" }}
-{{- end }}
 {{- if not (or .Values.task.name .Values.existingConfigMap) }}
 apiVersion: v1
 kind: ConfigMap

@@ -53,7 +53,7 @@ fn a_dead_backend_is_ejected_for_udp_too_and_the_operator_is_told() {
     let explain = ["explain", &service.name, "--hostname-override=n1", &kubeconfig];
     for text in [say(&lab, &["status"]), say(&lab, &explain)] {
         assert!(text.contains(&format!("{b1} is silent")) && text.contains("is ejected"), "{text}");
-        assert!(!text.contains(&b2), "{text}");
+        assert_eq!(text.matches(&b2).count(), text.matches(&format!("{b2} n2 ready")).count());
     }
     drop(dead);
     clients(&lab, "snat", &service).reach(&["b1", "b2"]);

@@ -62,7 +62,7 @@ fn bad_values_are_refused_by_name(lab: &Lab) {
         ("apiServer=10.0.0.1:6443", "apiServer"),
         ("apiserver=https://192.0.2.1", "apiserver"),
         ("existingConfigMap=kube-proxy,config.mode=nftables", "would have no effect"),
-        ("existingConfigMap=kube-proxy,metricsPort=10349", "would have no effect"),
+        ("existingConfigMap=kube-proxy,metricsPort=10249", "must differ"),
         ("algorithm=fastest", "maglev"),
         ("maxFlows=0", "maxFlows"),
         ("rollout.maxSurg=2", "maxSurg"),

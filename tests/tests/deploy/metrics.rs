@@ -65,15 +65,17 @@ fn the_port_follows_the_values(lab: &Lab) {
         }
         rendered
     };
-    check("existingConfigMap=closed", 10249, Some("loopback"));
+    let rendered = check("existingConfigMap=closed", 10349, None);
+    assert!(rendered.contains("--extra-metrics-bind-address=0.0.0.0:10349"), "{rendered}");
+    check("existingConfigMap=unreadable", 10249, Some("loopback"));
     check("existingConfigMap=open", 9000, None);
     for (values, bound, port, warning) in [
         ("config.mode=nftables", "0.0.0.0:10249", 10249, None),
         ("config.metricsBindAddress=", "0.0.0.0:10249", 10249, None),
         ("config.metricsBindAddress=0.0.0.0:9000", "0.0.0.0:9000", 9000, None),
         ("config.metricsBindAddress=fd00::5", "fd00::5", 10249, None),
-        ("config.metricsBindAddress=127.0.0.1:9000", "127.0.0.1:9000", 9000, Some("loopback")),
-        ("config.metricsBindAddress=127.0.0.1,metricsPort=9000", "0.0.0.0:9000", 9000, None),
+        ("config.metricsBindAddress=127.0.0.1:9000", "127.0.0.1:9000", 10349, None),
+        ("config.metricsBindAddress=127.0.0.1,metricsPort=9000", "127.0.0.1", 9000, None),
         ("unlabelledNodes=kube-proxy", "0.0.0.0:10249", 10249, Some("--set metricsPort=")),
     ] {
         let rendered = check(&format!("apiServer=https://192.0.2.1,{values}"), port, warning);
@@ -93,9 +95,7 @@ fn a_canary_is_scraped_beside_kube_proxy(lab: &Lab) {
     // The lab's folder stands in for the pod's mounts.
     let here = folder.to_str().unwrap();
     let mounted = |text: &str| text.replace("/var/lib/kube-proxy", here).replace("/run/weir", here);
-    for file in ["config.conf", "agent.conf"] {
-        fs::write(folder.join(file), mounted(&stored(lab, file))).unwrap();
-    }
+    fs::write(folder.join("config.conf"), mounted(&stored(lab, "config.conf"))).unwrap();
     fs::copy(lab.cluster.api().kubeconfig("kube-proxy"), folder.join("kubeconfig.conf")).unwrap();
     let arguments: Vec<_> = agent_arguments(lab).iter().map(|word| mounted(word)).collect();
     let mut agent = node.weir(&arguments.iter().map(String::as_str).collect::<Vec<_>>());
@@ -111,6 +111,4 @@ fn a_canary_is_scraped_beside_kube_proxy(lab: &Lab) {
         ensure!(metrics.contains("weir_build_info"), metrics);
         Ok(())
     });
-    // The drain and the migration look for kube-proxy where this file says.
-    assert!(!stored(lab, "config.conf").contains("metricsBindAddress"));
 }

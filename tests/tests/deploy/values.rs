@@ -11,7 +11,7 @@ use crate::support::{agent_arguments, helm, release, warnings};
 const ADDRESS: &str = "--set=apiServer=https://192.0.2.1";
 
 /// Each value that sets a flag, as a file would spell it, and the flag.
-const SETTINGS: [(&str, &str); 19] = [
+const SETTINGS: [(&str, &str); 20] = [
     ("algorithm: maglev", "--algorithm=maglev"),
     ("failover: false", "--failover=false"),
     ("externalTraffic: dsr", "--external-traffic=dsr"),
@@ -29,6 +29,7 @@ const SETTINGS: [(&str, &str); 19] = [
     ("maxBackends: 3", "--max-backends=3"),
     ("maxAffinity: 33554432", "--max-affinity=33554432"),
     ("serviceMetrics: 0", "--service-metrics=0"),
+    ("metricsPort: 10349", "--extra-metrics-bind-address=0.0.0.0:10349"),
     ("logLevel: debug", "--v=4"),
     ("loggingFormat: json", "--logging-format=json"),
 ];
