@@ -3,7 +3,6 @@
 mod canary;
 mod drops;
 mod flows;
-mod manual;
 mod monitoring;
 mod outages;
 mod plain;
