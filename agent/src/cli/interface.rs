@@ -176,9 +176,9 @@ fn trace() {
         }))
     };
     let sent = decision("redirected", Some(tuple("192.0.2.1:1024", "10.244.2.9:8080")));
-    let events = [sent, Event::Lost { count: 3 }, Event::Gap, decision("source_range", None)];
-    let mut events = events.map(Record::from);
-    events[0].tcp_flags = Some("SYN".into());
+    let others = [Event::Lost { count: 3 }, Event::Gap, decision("source_range", None)];
+    let mut events = vec![Record::new(sent, Some("SYN".into()))];
+    events.extend(others.map(|event| Record::new(event, None)));
     pin("trace", |screen| {
         let mut printer = trace::Printer::new(screen);
         events.iter().try_for_each(|event| printer.add(event))?;

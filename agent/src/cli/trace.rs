@@ -148,7 +148,8 @@ impl<'a> Printer<'a> {
         let notice = match &record.event {
             _ if !self.screen.is_text() => return self.screen.record(record),
             Event::Packet(decision) => {
-                self.add_decision(decision, record.tcp_flags.as_deref());
+                let flags = record.details.as_ref().and_then(|it| it.tcp_flags.as_deref());
+                self.add_decision(decision, flags);
                 return Ok(());
             }
             Event::Lost { count } => format!("{} lost; narrow the filter", plural(count, "event")),

@@ -74,18 +74,25 @@ pub struct Decision {
 
 /// What `weir trace` prints. [`Decision`] is public, so it cannot gain a field.
 #[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
 pub(crate) struct Record {
     #[serde(flatten)]
     pub event: Event,
-    /// As `SYN,ACK`, for a TCP packet.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// Only for a packet.
+    #[serde(flatten)]
+    pub details: Option<Details>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Details {
+    /// As `SYN,ACK`.
     pub tcp_flags: Option<String>,
 }
 
-impl From<Event> for Record {
-    fn from(event: Event) -> Self {
-        Self { event, tcp_flags: None }
+impl Record {
+    pub fn new(event: Event, tcp_flags: Option<String>) -> Self {
+        let details = matches!(event, Event::Packet(_)).then_some(Details { tcp_flags });
+        Self { event, details }
     }
 }
 
@@ -146,7 +153,7 @@ impl Tracer {
     }
 
     pub(crate) fn next_records(&mut self) -> Result<Vec<Record>> {
-        let mut events = Vec::from_iter((!self.renew()).then(|| Event::Gap.into()));
+        let mut events = Vec::from_iter((!self.renew()).then(|| Record::new(Event::Gap, None)));
         let mut ring = [PollFd::new(self.maps.trace.as_fd(), PollFlags::POLLIN)];
         match poll(&mut ring, PollTimeout::try_from(LONGEST_WAIT)?) {
             Ok(_) | Err(Errno::EINTR) => {}
@@ -162,12 +169,12 @@ impl Tracer {
             };
             if let Some(event) = event.filter(|it| Duration::from_nanos(it.time) >= self.started) {
                 let packet = Event::Packet(Box::new(self.describe(&event, boot)?));
-                events.push(Record { event: packet, tcp_flags: tcp_flags(&event) });
+                events.push(Record::new(packet, tcp_flags(&event)));
             }
         }
         let lost = self.runtime.trace_lost().load(SeqCst);
         let count = lost.wrapping_sub(std::mem::replace(&mut self.lost, lost));
-        events.extend((count != 0).then(|| Event::Lost { count }.into()));
+        events.extend((count != 0).then(|| Record::new(Event::Lost { count }, None)));
         Ok(events)
     }
 

@@ -51,6 +51,9 @@ const KINDS: &[(&str, Check)] = &[
     // These need a release build, and a registry or a container runtime.
     ("skopeo copy", Check::NamesTheImage),
     ("ctr images import", Check::NamesTheImage),
+    // These need a published release.
+    ("cosign verify-blob", Check::Syntax),
+    ("sha256sum --check", Check::Syntax),
     // It needs an account with that cloud.
     ("aws eks delete-addon", Check::Syntax),
 ];
