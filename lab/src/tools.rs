@@ -22,6 +22,11 @@ pub fn weir_lab() -> PathBuf {
     existing(&beside_this_program("weir-lab"), "run `cargo build`")
 }
 
+/// The `kubectl-weir` that was built with the running program.
+pub fn plugin() -> PathBuf {
+    existing(&beside_this_program("kubectl-weir"), "run `cargo build`")
+}
+
 fn beside_this_program(name: &str) -> PathBuf {
     let program = env::current_exe().expect("the running program has a path");
     let profile = program.ancestors().skip(1).find(|dir| !dir.ends_with("deps"));

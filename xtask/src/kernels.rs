@@ -40,7 +40,7 @@ const KERNEL_DEPENDENT: [&str; 8] = [
 ];
 
 /// These suites run programs that a guest of another architecture does not have.
-const NATIVE_ONLY: [&str; 2] = ["beside::", "switching::"];
+const NATIVE_ONLY: [&str; 3] = ["beside::", "plugin::", "switching::"];
 
 pub fn run(options: &Options) -> Result<()> {
     let chosen = &options.kernels;
