@@ -58,6 +58,10 @@ enum Task {
     Manifests,
     /// Build the static binaries, the image and the chart into dist/
     Dist(dist::Options),
+    /// Build the kubectl plugin for this system, Linux or macOS, into dist/plugin/
+    Plugin(dist::plugin::BuildOptions),
+    /// Write the krew manifest for both systems' archives in dist/plugin/
+    Krew(dist::plugin::ManifestOptions),
     /// Switch a real kubelet's node to weir and back, in QEMU
     E2e(e2e::Options),
     #[command(hide = true, subcommand)]
@@ -117,6 +121,8 @@ fn run(task: Task) -> Result<()> {
             chart::write_manifests()
         }
         Task::Dist(options) => dist::run(&options),
+        Task::Plugin(options) => dist::plugin::build(&options),
+        Task::Krew(options) => dist::plugin::write_manifest(&options),
         Task::E2e(options) => e2e::run(&options),
         Task::Traffic(role) => e2e::traffic::run(role),
         Task::Vm { kernel, command } => {

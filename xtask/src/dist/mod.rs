@@ -3,6 +3,7 @@
 pub mod archive;
 pub mod image;
 pub mod installs;
+pub mod plugin;
 
 use std::{
     fmt::Write,
