@@ -34,9 +34,15 @@ const LAP: u8 = 0b111 << 5;
 
 #[doc(hidden)]
 impl Flow {
-    /// A flow that is masqueraded on its way out does not come out as it went in.
     #[inline]
     pub const fn may_be_offloaded(&self) -> bool {
+        matches!(self.forwarding(), Forwarding::Stack) && self.kind != flow_kind::FOREIGN
+    }
+
+    /// Whether it goes through the stack, and this entry does all of its direction's translation. A
+    /// flow that is masqueraded there has one entry at ingress and another at egress.
+    #[inline]
+    pub const fn is_translated_once(&self) -> bool {
         matches!(self.forwarding(), Forwarding::Stack)
             && self.kind == flow_kind::SERVICE
             && self.masquerade == 0

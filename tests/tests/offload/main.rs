@@ -48,11 +48,13 @@ fn hold_offloaded(lab: &Lab, probe: &Probe) -> Flow {
     flow
 }
 
-/// From a pod and from outside, to a pod on the node.
+/// To a pod on the node: from a pod, and from outside both as it is and masqueraded.
 fn to_local_pod(lab: &Lab) -> Probes {
     let service = lab.deploy(lab.service().backends(&[&lab.a1]).balancer(lab.n1.vip()).local());
     let mut probes = lab.probes(&[&lab.c1], service.internal());
     probes.0.extend(lab.probes(&[&lab.client], service.external()));
+    let masqueraded = lab.deploy(lab.service().backends(&[&lab.a1]).with_node_ports());
+    probes.0.extend(lab.probes(&[&lab.client], masqueraded.on(&lab.n1)));
     probes
 }
 

@@ -21,6 +21,22 @@ fn smoke_flows_from_pods_and_to_local_pods_skip_the_stack() {
 }
 
 #[test]
+fn a_masqueraded_flow_keeps_its_source_whichever_way_a_packet_takes() {
+    on_each_cni(|builder| {
+        let lab = builder.flags(&["--masquerade-all"]).start_n1();
+        for backend in [&lab.a1, &lab.b1] {
+            let service = lab.deploy(lab.service().backends(&[backend]));
+            for probe in lab.probes(&[&lab.c1], service.internal()) {
+                let (flow, first) = probe.hold();
+                assert_ne!(first.peer.ip(), lab.c1.address(probe.family()));
+                becomes_offloaded(&lab, &flow);
+                assert_eq!(flow.ask().unwrap().peer, first.peer);
+            }
+        }
+    });
+}
+
+#[test]
 fn a_change_of_route_is_followed() {
     let lab = Lab::builder().start_n1();
     let probe = to_local_pod(&lab).only(Protocol::Udp).family(Family::V4).0.remove(0);

@@ -146,7 +146,7 @@ impl Flow {
     #[inline]
     pub const fn may_come_from_tunnel(&self) -> bool {
         self.reply == 0
-            && (self.may_be_offloaded() || matches!(self.forwarding(), Forwarding::FromTunnel))
+            && (self.is_translated_once() || matches!(self.forwarding(), Forwarding::FromTunnel))
     }
 }
 

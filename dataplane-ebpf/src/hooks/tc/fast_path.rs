@@ -115,6 +115,7 @@ fn finish(skb: Skb, side: u8, network: usize, family: u8) -> Option<Step> {
     let hop = redirects.then_some(&flow.next_hop);
     let written = write(skb, network, family, &packet, &flow.to, hop, hops);
     let (ifindex, traffic_slot) = (flow.next_hop.ifindex, flow.traffic_slot);
+    let needs_egress = outcome == Reason::Offloaded && !flow.is_translated_once();
     // If the flow has just been removed, the packet may have been given another's addresses.
     if written.is_none() || !table::was_not_reused(flow, digest) {
         report::count(Reason::RewriteFailed);
@@ -123,7 +124,7 @@ fn finish(skb: Skb, side: u8, network: usize, family: u8) -> Option<Step> {
     state::track(flow, &packet);
     report::count_packet(traffic_slot, packet.end - network as u32);
     report::count(outcome);
-    if redirects || !at_ingress {
+    if redirects && !needs_egress || !at_ingress {
         skb.set_bypass(Bypass::Egress);
     }
     if redirects {
@@ -142,7 +143,7 @@ fn reply_to_offload<'run>(packet: &mut Packet, digest: u64) -> Option<&'run mut 
     packet.cross_to_other_side();
     let found = table::lookup(&packet.key, presence);
     packet.cross_to_other_side();
-    found.filter(|flow| flow.reply != 0 && flow.may_be_offloaded())
+    found.filter(|flow| flow.reply != 0 && flow.is_translated_once())
 }
 
 /// The early exit for a packet of no flow. Most traffic that is no Service's takes it, having cost

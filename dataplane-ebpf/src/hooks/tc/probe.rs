@@ -1,6 +1,6 @@
 //! The two ends of a probe, from which the offload learns.
 
-use weir_abi::{FlowKey, side};
+use weir_abi::{FlowKey, flow_kind, side};
 
 use super::{scratch::Scratch, step::Step};
 use crate::{
@@ -41,14 +41,20 @@ fn learn(hook: &Hook, packet: &Packet, tuple: &mut FlowKey) -> Option<()> {
     *tuple = packet.key.reversed(side::EGRESS);
     let own = table::find(&packet.key).filter(|entry| entry.reply != 0);
     let is_reply = own.is_some();
-    let entry = own.or_else(|| table::find_peer(tuple, table::find(tuple)?))?;
+    // The entry that the packet would meet first: that at ingress, if its direction has one.
+    let only = own.filter(|entry| entry.is_translated_once());
+    let was_checked = only.is_none();
+    let entry = only.or_else(|| {
+        table::find_peer(tuple, table::find(tuple)?)
+            .filter(|entry| is_reply == (entry.kind == flow_kind::MASQUERADE))
+    })?;
     if !is_reply {
         sys::copy(tuple, &packet.key);
     }
     (entry.may_be_offloaded() && state::is_steady(entry, packet)).then_some(())?;
     let generation = offload::learn(hook, packet, packet.key.digest(), tuple, entry)?;
-    // A request's entry was checked on its way in. A reply's has nothing to check.
-    if is_reply {
+    // An entry at ingress was checked on the way in. A reply's at egress has nothing to check.
+    if !was_checked {
         (entry.seen, entry.generation) = (clock::now(), generation);
     }
     Some(())
