@@ -1,5 +1,6 @@
 //! Lets the commands that take the agent's flags go by those of the agent on this node.
 
+use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -25,9 +26,15 @@ pub(super) fn inherited(given: &ArgMatches) -> Option<Vec<OsString>> {
     let pin_dir: &PathBuf = given.get_one("pin_dir")?;
     let state = agent_state::read(pin_dir).ok()?;
     let mut flags = agent_state::flags(&state);
-    // The agent may have had these two from its environment.
+    // The agent may have had its name from its environment.
     flags.extend(["--hostname-override".into(), agent_state::node(&state)?.into()]);
     flags.extend(["--pin-dir".into(), pin_dir.into()]);
+    // A flag would beat this process's own environment.
+    for arg in agent.get_arguments() {
+        if let (Some(name), Some(value)) = (arg.get_long(), arg.get_env().and_then(env::var_os)) {
+            flags.extend([format!("--{name}").into(), value]);
+        }
+    }
     let parsed = Flags::from_arg_matches(&agent.clone().try_get_matches_from(&flags).ok()?).ok()?;
     let settings = parsed.load().ok()?.settings;
     settings.manifests.as_ref().is_none_or(|path| path.exists()).then_some(flags)

@@ -10,7 +10,8 @@ use weir_abi::diagnosis::Timing;
 use weir_abi::health::{Failure, Health, LIFETIME};
 use weir_abi::{Backend, BackendId, names, protocol, tick};
 
-use super::{Finding, Level, Names, routes};
+use super::routes::{self, Routes};
+use super::{Finding, Level, Names};
 use crate::dataplane::{Maps, now};
 use crate::model::{describe_backend, likely_cause, symptom};
 use crate::units::{age, list, plural};
@@ -46,14 +47,15 @@ pub(crate) struct Failing {
     has_route: bool,
 }
 
-/// The gravest first. `on_node` says whether this process has the node's routes.
-pub(crate) fn read(pin_dir: &Path, maps: &Maps, on_node: bool) -> Result<Vec<Failing>> {
+/// The gravest first.
+pub(crate) fn read(pin_dir: &Path, maps: &Maps) -> Result<Vec<Failing>> {
     let mut records = records(pin_dir)?;
     for (subject, timing) in timings(pin_dir)? {
         let is_known = |id| records.get(&id).is_some_and(|it: &Health| it.is_suspect(now()));
         if let Some(record) = silent_resolver(&subject, &timing, now())
             && !is_known(subject)
             && !is_known(subject.host())
+            && is_member(maps, &subject)?
         {
             records.insert(subject, record);
         }
@@ -63,8 +65,9 @@ pub(crate) fn read(pin_dir: &Path, maps: &Maps, on_node: bool) -> Result<Vec<Fai
         let service = names.learn(maps, subject.service);
         all.extend(service.and_then(|service| Failing::new(service, subject, &record, now())));
     }
-    for one in all.iter_mut().filter(|one| on_node && one.failure.concerns_host()) {
-        one.has_route = !routes::is_missing(one.subject.address.into());
+    let routes = Routes::new(&maps.config.only()?);
+    for one in all.iter_mut().filter(|one| one.failure.concerns_host()) {
+        one.has_route = !routes.lacks(one.subject.address.into());
     }
     all.sort_by(|a, b| (a.state, &a.service, a.subject).cmp(&(b.state, &b.service, b.subject)));
     Ok(all)
@@ -78,6 +81,17 @@ pub(crate) fn records(pin_dir: &Path) -> Result<BTreeMap<BackendId, Health>> {
 pub(crate) fn timings(pin_dir: &Path) -> Result<BTreeMap<BackendId, Timing>> {
     let timings = Maps::open_other(pin_dir, names::TIMINGS)?;
     timings.entries().collect::<Result<_, _>>().context("cannot read weir_timings")
+}
+
+/// A timing outlives its backend.
+fn is_member(maps: &Maps, backend: &BackendId) -> Result<bool> {
+    for entry in maps.members.entries() {
+        let (key, _) = entry.context("cannot read weir_members")?;
+        if (key.address, key.port) == (backend.address, backend.port) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// A datagram need not be answered, so the programs blame nobody for silence. But a DNS query must be.

@@ -5,18 +5,35 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
 use anyhow::{Context, Result};
-use weir_abi::{StackUse, family};
+use weir_abi::{Config, StackUse, family};
 
 use super::finding::first_few;
 use super::{Finding, Level, Selector, services};
 use crate::dataplane::Maps;
+use crate::host::netns_cookie;
 use crate::units::list;
 
 pub(super) const SYMPTOM: &str = "is unreachable, as this node has no route to it";
 pub(super) const LIKELY_CAUSE: &str = "The CNI should make that route: look at its pod on this node, and at `ip route get` with the backend's address.";
 
+/// For each family, whether a plain lookup from this process shows what the node's traffic meets.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Routes([bool; 2]);
+
+impl Routes {
+    pub fn new(config: &Config) -> Self {
+        let is_on_node = netns_cookie().ok() == Some(config.host_netns);
+        Self(config.families.map(|family| is_on_node && family.stack_use() != StackUse::Routing))
+    }
+
+    /// False where that cannot be told.
+    pub fn lacks(self, address: IpAddr) -> bool {
+        self.0[family::index(family::of(address))] && is_missing(address)
+    }
+}
+
 /// Connecting a UDP socket looks the route up, and sends nothing.
-pub(super) fn is_missing(address: IpAddr) -> bool {
+fn is_missing(address: IpAddr) -> bool {
     let any: IpAddr =
         if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let connected = UdpSocket::bind((any, 0)).and_then(|socket| socket.connect((address, 9)));
@@ -30,15 +47,12 @@ pub(super) fn findings(
     maps: &Maps,
     is_named: impl Fn(&str, IpAddr) -> bool,
 ) -> Result<Vec<Finding>> {
-    let config = maps.config.only()?;
+    let routes = Routes::new(&maps.config.only()?);
     let mut addresses = BTreeSet::<IpAddr>::new();
     for entry in maps.backends.entries() {
         addresses.insert(entry.context("cannot read weir_backends")?.1.address.into());
     }
-    // Where marks or rules choose the route, a plain lookup proves nothing.
-    let is_plain =
-        |ip| config.families[family::index(family::of(ip))].stack_use() != StackUse::Routing;
-    addresses.retain(|ip| is_plain(*ip) && is_missing(*ip));
+    addresses.retain(|ip| routes.lacks(*ip));
     if addresses.is_empty() {
         return Ok(Vec::new());
     }

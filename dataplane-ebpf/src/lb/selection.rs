@@ -96,7 +96,7 @@ extern "C" fn weir_note_opening(selection: &Selection, client_port: u32) -> u32 
         load::add_flow(&id);
     }
     // An entry node may never hear the answer to a datagram.
-    if id.protocol != protocol::UDP || !balancing.tunnels() {
+    if id.protocol != protocol::UDP || !balancing.tunnels() || selection.backend.local != 0 {
         timing::note_opening(&id, client_port as u16);
     }
     health::note_opening(&mut id, selection.backend.port);

@@ -8,7 +8,7 @@ use anyhow::ensure;
 use serde_json::Value;
 use weir_tests::{Family, Host, Lab, Probe, Protocol, Service, Slice, eventually};
 
-use crate::support::{calms_down, complains, find, run, text};
+use crate::support::{calms_down, complains, complaints, find, run, text};
 
 const FAILURES: &str = "weir_service_backend_failures_total";
 
@@ -156,6 +156,11 @@ fn silence_on_udp_is_a_fault_only_in_a_resolver() {
     let all = complains(&lab.n1, &[&dns.name, &silent], || asks.iter().for_each(|ask| ask()));
     assert_eq!(all.lines().count(), 1, "{all}");
     assert!(!all.contains(&lab.b2.at(Family::V4, 53).to_string()), "{all}");
+
+    lab.deploy(dns.clone().slices([Slice::of(&[&lab.b2]).on_port(53)]));
+    assert_eq!(complaints(&lab.n1), [""; 0], "a backend that has left is no fault");
+
+    lab.deploy(dns.clone());
     lab.b1.nft("delete table inet test");
     complains(&lab.n1, &[&format!("{}/UDP refuses", lab.b1.at(Family::V4, 53))], &asks[1]);
 }

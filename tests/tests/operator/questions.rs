@@ -1,9 +1,11 @@
 //! How the commands can be asked, and what they do with a slip.
 
+use std::process::Command;
+
 use serde_json::Value;
 use weir_tests::{Addresses, Endpoint, Family, Lab};
 
-use crate::support::{find, finds, refusal, run, text};
+use crate::support::{Ran, command, find, finds, refusal, run, text};
 
 #[test]
 fn explain_takes_one_port_and_shows_long_lists_on_request() {
@@ -70,6 +72,9 @@ fn commands_go_by_the_agents_flags_unless_they_are_given_their_own() {
     assert_eq!(role("preflight -o json"), "unhooked");
     assert_eq!(role("preflight -o json --forward=stack"), "pod-link");
     assert!(text(&lab.n1, "verify").contains("The maps match"));
+    let node = |command: &mut Command| Ran::of(command).json()["node"].clone();
+    assert_eq!(node(&mut command(&lab.n1, "verify -o json")), "n1");
+    assert_eq!(node(command(&lab.n1, "verify -o json").env("WEIR_NODE_NAME", "n2")), "n2");
 }
 
 #[test]

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
+use weir_abi::BackendId;
 use weir_abi::diagnosis::Timing;
-use weir_abi::{BackendId, StackUse, family};
 
 use super::{Explainer, Explanation, Finding};
 use crate::dataplane::Maps;
@@ -120,11 +120,7 @@ impl Explainer<'_> {
         });
         let is_used = port.cluster.binary_search(backend).is_ok()
             || port.local.binary_search(backend).is_ok();
-        let settings = &self.site.config.families[family::index(port.family)];
-        let is_unrouted = is_used
-            && self.site.is_here
-            && settings.stack_use() != StackUse::Routing
-            && routes::is_missing(endpoint.address);
+        let is_unrouted = is_used && self.site.routes.lacks(endpoint.address);
         EndpointLine {
             service: view.service.key.as_str().into(),
             endpoint: SocketAddr::new(endpoint.address, backend.port),

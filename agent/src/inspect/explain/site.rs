@@ -12,8 +12,9 @@ use weir_abi::{AffinityKey, Backend, Config, LocalAddress, detector, family, nam
 use super::Client;
 use crate::config::Settings;
 use crate::dataplane::{self, Maps};
-use crate::host::{Snapshot, netns_cookie};
+use crate::host::Snapshot;
 use crate::inspect::backends::{self, Failing};
+use crate::inspect::routes::Routes;
 use crate::inspect::verify::Contents;
 use crate::model::Model;
 use crate::node_config::NodeFacts;
@@ -27,8 +28,7 @@ pub struct Site {
     /// `None` if the maps were not read.
     pub(super) tunnel: Option<TunnelState>,
     pub(super) failing: Vec<Failing>,
-    /// Whether this process has the node's routes.
-    pub(super) is_here: bool,
+    pub(super) routes: Routes,
 }
 
 #[derive(Default)]
@@ -63,7 +63,7 @@ impl Site {
             live: None,
             tunnel: None,
             failing: Vec::new(),
-            is_here: false,
+            routes: Routes::default(),
         }
     }
 
@@ -93,7 +93,7 @@ impl Site {
             live: Some(live),
             tunnel: None,
             failing: Vec::new(),
-            is_here: netns_cookie().ok() == Some(config.host_netns),
+            routes: Routes::new(&config),
         })
     }
 
@@ -106,11 +106,7 @@ impl Site {
             has_key: settings.is_on(),
             answering: answering.collect::<Result<_, _>>()?,
         };
-        Ok(Self {
-            tunnel: Some(state),
-            failing: backends::read(pin_dir, maps, self.is_here)?,
-            ..self
-        })
+        Ok(Self { tunnel: Some(state), failing: backends::read(pin_dir, maps)?, ..self })
     }
 
     pub fn node_port_addresses(&self) -> impl Iterator<Item = IpAddr> {

@@ -164,7 +164,7 @@ pub(crate) fn report(
     let mut findings = Vec::from_iter(offload.finding());
     let state = agent_state::read(pin_dir)?;
     let agent = Agent::new(age(runtime.heartbeat), &state);
-    let backends = backends::read(pin_dir, &maps, is_on_node)?;
+    let backends = backends::read(pin_dir, &maps)?;
     let drops = drops::read(pin_dir, &maps)?;
     let is_named = |service: &str, ip| backends.iter().any(|one| one.warns_of(service, ip));
     findings.extend(backends::findings(&backends));

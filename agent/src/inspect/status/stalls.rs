@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use weir_abi::health::Stall;
-use weir_abi::{FlowKey, names, tick};
+use weir_abi::{Flow, FlowKey, Forwarding, names, tick};
 
 use crate::dataplane::{Maps, now};
 use crate::inspect::finding::first_few;
@@ -21,9 +21,11 @@ pub(super) fn findings(
 ) -> Result<Vec<Finding>> {
     let mut counts = BTreeMap::<_, u64>::new();
     for entry in Maps::open_other::<FlowKey, Stall>(pin_dir, names::STALLS)?.entries() {
-        let (_, stall) = entry.context("cannot read weir_stalls")?;
+        let (key, stall) = entry.context("cannot read weir_stalls")?;
         // By then the agent has looked at it.
-        if tick::since(stall.since, now()) >= Stall::PATIENCE + tick::SECOND {
+        if tick::since(stall.since, now()) >= Stall::PATIENCE + tick::SECOND
+            && maps.flows.get(&key)?.is_some_and(|request| still_waits(&request))
+        {
             *counts.entry(stall.backend).or_default() += 1;
         }
     }
@@ -41,4 +43,11 @@ pub(super) fn findings(
              the traffic.",
         ))
     })))
+}
+
+/// A client that waits sends its segment again at least every two minutes. An entry node sees no
+/// acknowledgements, so there an idle connection can look like a stalled one.
+fn still_waits(request: &Flow) -> bool {
+    request.forwarding() != Forwarding::IntoTunnel
+        && tick::since(request.seen, now()) < 120 * tick::SECOND
 }

@@ -1,6 +1,6 @@
 //! Finishes at egress what `connect` or `sendmsg` could not do for one of the node's sockets.
 
-use weir_abi::{Frontend, balancing::Algorithm, device_role, flow_kind, policy::Client, protocol};
+use weir_abi::{device_role, flow_kind, policy::Client, protocol};
 
 use super::scratch::Scratch;
 use crate::{
@@ -65,8 +65,7 @@ pub fn check(hook: &Hook, scratch: &mut Scratch, last: &mut Translation) -> Need
         return Needs::Backend;
     }
     // Loopback has no hook for the replies.
-    let is_watched = needs_entries(&selection.frontend) && !hook.is_loopback();
-    if !masquerade && !is_watched {
+    if hook.is_loopback() {
         last.set_checked(generation);
         return Needs::Nothing;
     }
@@ -79,13 +78,4 @@ pub fn check(hook: &Hook, scratch: &mut Scratch, last: &mut Translation) -> Need
     (flow.service, flow.traffic_slot) = (frontend.service, frontend.traffic_slot);
     flow.set_marks(may_move, frontend.key.is_range());
     if masquerade { Needs::Source } else { Needs::Watching }
-}
-
-/// Whether something must see the flow's packets, though the socket has done the translation.
-#[inline(always)]
-fn needs_entries(frontend: &Frontend) -> bool {
-    let balancing = frontend.balancing();
-    frontend.traffic_slot != 0
-        || balancing.failover
-        || balancing.algorithm == Algorithm::LeastConnections
 }
