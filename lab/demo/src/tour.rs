@@ -159,7 +159,8 @@ fn maps(stage: &Stage) -> Result<()> {
     stage.chapter("The maps, as bpftool prints them")?;
     stage.say("Both nodes share this kernel, so the map goes by its pin; on a real node, `name weir_backends`.");
     let command = "bpftool map dump pinned $WEIR_PIN_DIR/maps-v2/weir_backends | head -n 16";
-    stage.run(&stage.lab.n1, command, &["\"port\": 8080"])
+    // Any backend may come first, since the map is a hash.
+    stage.run(&stage.lab.n1, command, &["\"octets\": ", "\"port\": "])
 }
 
 pub fn suggest(stage: &Stage) -> Result<()> {

@@ -2,11 +2,12 @@
 
 use std::io::Write;
 use std::net::SocketAddr;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::ensure;
 use serde_json::Value;
-use weir_tests::{Family, Host, Lab, Probe, Protocol, Service, Slice, eventually};
+use weir_tests::{Family, Host, Lab, Probe, Protocol, Service, Slice, eventually, tunnel};
 
 use crate::support::{calms_down, complains, complaints, find, run, text};
 
@@ -163,6 +164,38 @@ fn silence_on_udp_is_a_fault_only_in_a_resolver() {
     lab.deploy(dns.clone());
     lab.b1.nft("delete table inet test");
     complains(&lab.n1, &[&format!("{}/UDP refuses", lab.b1.at(Family::V4, 53))], &asks[1]);
+}
+
+#[test]
+fn in_the_tunnel_the_backends_node_names_it_and_no_node_a_sound_one() {
+    let lab = Lab::builder().start();
+    let deploy = |mode, failover, port| {
+        let service = lab.service().slices([Slice::of(&[&lab.b1]).on_port(port)]);
+        let service = service.annotated("external-traffic", mode).annotated("failover", failover);
+        lab.deploy(service.with_node_ports())
+    };
+    let ways = [("tunnel", "true"), ("tunnel", "false"), ("dsr", "true"), ("dsr", "false")];
+    let sound = ways.map(|(mode, failover)| deploy(mode, failover, 8080));
+    tunnel::wait_for_peer(&lab.n1, true);
+    // Long enough apart for a handshake that seemed unanswered to count as silence.
+    for _ in 0..3 {
+        for service in &sound {
+            lab.probes(&[&lab.client], service.on(&lab.n1))
+                .family(Family::V4)
+                .are_answered_by("b1");
+        }
+        thread::sleep(Duration::from_secs(1));
+    }
+    assert_eq!(lab.nodes().map(complaints), [[""; 0]; 2]);
+
+    let broken = deploy("tunnel", "true", 8081);
+    let ask = hasty(lab.client.tcp(broken.node_port(&lab.n1, Family::V4)));
+    complains(&lab.n2, &[&format!("{}/TCP refuses", lab.b1.at(Family::V4, 8081))], ask);
+    assert!(
+        complaints(&lab.n1).iter().all(|it| !it.contains("silent")),
+        "{:?}",
+        complaints(&lab.n1)
+    );
 }
 
 #[test]
