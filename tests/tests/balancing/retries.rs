@@ -66,6 +66,27 @@ fn an_icmp_error_moves_a_handshake_as_an_rst_does() {
 }
 
 #[test]
+#[ignore = "needs a kernel with SCTP"]
+fn an_sctp_handshake_leaves_a_silent_backend_and_one_that_aborts() {
+    let lab = Lab::builder().sctp().start();
+    let _dead = Rule::on(&lab.b1, "input", "meta l4proto sctp drop");
+    for mode in ["snat", "tunnel"] {
+        for failing in [Slice::of(&[&lab.b1]), Slice::of(&[&lab.b2]).on_port(1)] {
+            let slices = [Slice::of(&[&lab.a1]), failing];
+            let service = service(&lab, &[]).slices(slices).annotated("algorithm", "round-robin");
+            let service = deploy_in(&lab, mode, service);
+            // An unbound socket offers its peer all of the host's addresses.
+            for probe in clients(&lab, mode, &service).only(Protocol::Sctp).source_port(0) {
+                assert_eq!(tally(&probe, 2), counts([("a1", 2)]), "{probe}");
+            }
+        }
+    }
+    for node in lab.nodes() {
+        assert!(node.total(Reason::FlowFailedOver) > 0 && node.total(Reason::BackendFailed) > 0);
+    }
+}
+
+#[test]
 fn where_all_refuse_so_does_the_service_and_soon_at_once() {
     let lab = Lab::builder().start_n1();
     let closed =
