@@ -5,4 +5,4 @@ resources:
   - weir.yaml
 images:
   - name: localhost/weir
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -111,7 +111,7 @@ spec:
       initContainers:
         - name: init
           args: [init, --bpffs=/host/bpf]
-          image: localhost/weir:0.1.0
+          image: localhost/weir:0.2.0
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           # Variables, not flags, so that commands run through `kubectl exec` see them too.
@@ -142,7 +142,7 @@ spec:
             - run
             # A socket of the pod's own, since another process may hold the host's health port.
             - --readiness-bind-address=unix:/run/weir/probe.sock
-          image: localhost/weir:0.1.0
+          image: localhost/weir:0.2.0
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           # Variables, not flags, so that commands run through `kubectl exec` see them too.

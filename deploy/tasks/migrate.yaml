@@ -39,7 +39,7 @@ spec:
       containers:
         - name: weir
           args: ["migrate"]
-          image: localhost/weir:0.1.0
+          image: localhost/weir:0.2.0
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           # Variables, not flags, so that commands run through `kubectl exec` see them too.

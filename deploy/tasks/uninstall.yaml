@@ -94,7 +94,7 @@ spec:
             - --drain
             - --force
             - --timeout=2m
-          image: localhost/weir:0.1.0
+          image: localhost/weir:0.2.0
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           # Variables, not flags, so that commands run through `kubectl exec` see them too.
@@ -133,7 +133,7 @@ spec:
       containers:
         - name: done
           args: [wait]
-          image: localhost/weir:0.1.0
+          image: localhost/weir:0.2.0
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           # Variables, not flags, so that commands run through `kubectl exec` see them too.
