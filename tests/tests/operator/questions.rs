@@ -89,6 +89,7 @@ fn every_row_has_its_counters_and_the_nodes_own_tcp_its_bytes() {
         assert!(traffic["flows"] == 1 && traffic["bytes"].as_u64() > Some(10_000), "{traffic}");
     }
     let table = text(&lab.n1, "services -n default");
-    let widths: Vec<_> = table.lines().map(|row| row.split_whitespace().count()).collect();
-    assert!(widths.len() > 8 && widths.iter().all(|width| *width == widths[0]), "{table}");
+    let is_number = |cell: &str| cell.starts_with(|first: char| first.is_ascii_digit());
+    let has_counters = |row: &str| row.split_whitespace().rev().take(3).all(is_number);
+    assert!(table.lines().count() > 16 && table.lines().skip(1).all(has_counters), "{table}");
 }
