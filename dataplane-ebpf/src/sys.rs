@@ -195,6 +195,12 @@ pub fn afresh(mut number: u32) -> u32 {
     number
 }
 
+/// Zero, which the verifier cannot know if it does not know `number`.
+#[inline(always)]
+pub fn hidden_zero(number: u32) -> u32 {
+    number ^ afresh(number)
+}
+
 /// The lesser of two numbers, in one register, so that the verifier learns the bound.
 #[inline(always)]
 pub fn at_most(mut number: usize, limit: usize) -> usize {
@@ -219,6 +225,9 @@ pub enum Step {
 }
 
 /// Calls `body` with 0, 1, ... up to `times` times. `state` must be on the stack.
+///
+/// Linux 6.1 verifies only the first call, and removes the branches that it cannot take. So whatever
+/// `body` changes and tests must start as a value that the verifier does not know: see [`hidden_zero`].
 #[inline(always)]
 pub fn repeat<T>(times: u32, state: &mut T, body: extern "C" fn(u32, &mut T) -> Step) {
     // SAFETY: the kernel calls `body` with the index and `state`, which outlives the loop.

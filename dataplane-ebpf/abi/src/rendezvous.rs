@@ -102,10 +102,12 @@ pub struct Contest {
 }
 
 impl Contest {
-    /// Backends that score below `floor` are left out.
+    /// Backends that score below `floor` are left out. All that changes starts from `zero`, whose
+    /// value the programs must hide from the verifier.
     #[inline]
-    pub const fn new(hash: u64, field: Field, floor: u32) -> Self {
-        Self { hash, best: Rank::NONE, cost: 0, weight: 0, floor, field }
+    pub const fn new(hash: u64, field: Field, floor: u32, zero: u32) -> Self {
+        let cost = zero as u64;
+        Self { hash, best: Rank(!(cost << 32 | cost)), cost, weight: zero, floor, field }
     }
 
     #[inline]

@@ -64,8 +64,8 @@ extern "C" fn weir_best_rank(set: u64, hash: u64, field: u32, floor: u32) -> u64
         1 => Field::Active,
         _ => Field::All,
     };
-    let (key, contest) =
-        (BackendKey { set, slot: 0, reserved: 0 }, Contest::new(hash, field, floor));
+    let key = BackendKey { set, slot: 0, reserved: 0 };
+    let contest = Contest::new(hash, field, floor, sys::hidden_zero(floor));
     let mut search = Search { key, contest, is_complete: false };
     sys::repeat(MOST_RUNS, &mut search, enter_run);
     if search.is_complete { search.contest.best.0 } else { Rank::NONE.0 }

@@ -1,15 +1,30 @@
 //! The consistent hashes, in the programs.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use anyhow::{Context, ensure};
 use aya::maps::{HashMap, Map, MapData};
-use weir_abi::rendezvous::Seeds;
-use weir_abi::{BackendKey, names};
+use weir::dataplane::{Access, Maps};
+use weir_abi::rendezvous::{Contest, Field, RUN, Seeds, hash_of_tuple};
+use weir_abi::{BackendKey, FrontendKey, family, names, protocol};
 use weir_tests::addresses::{CLIENT, OTHER_CLIENT};
-use weir_tests::{Endpoint, Family, Protocol, Signal, eventually};
+use weir_tests::raw::Sender;
+use weir_tests::{Endpoint, Family, Protocol, Signal, Slice, craft, eventually};
 
 use super::*;
+
+type Table = HashMap<MapData, [u8; size_of::<BackendKey>()], [u8; size_of::<Seeds>()]>;
+
+fn seeds_of(lab: &Lab) -> Table {
+    Table::try_from(Map::HashMap(MapData::from_pin(lab.n1.map_pin(names::SEEDS)).unwrap())).unwrap()
+}
+
+/// Pods that do not exist.
+fn idle(lab: &Lab, numbers: Range<usize>) -> Vec<Endpoint> {
+    let address = |number| lab.b1.addresses.plus(100 + u32::try_from(number).unwrap());
+    numbers.map(|number| Endpoint { addresses: address(number), ..lab.b1.endpoint() }).collect()
+}
 
 /// Which backend each of 120 fixed tuples gets, as new flows.
 fn choices(lab: &Lab, service: &Service) -> Vec<String> {
@@ -64,13 +79,51 @@ fn a_hash_of_the_source_gives_a_client_one_backend_on_every_node() {
     }
 }
 
+/// A verifier rewrites what it loads, and nodes with different kernels must choose alike.
+#[test]
+fn smoke_the_programs_choose_as_the_pinned_hash_does() {
+    const FLOWS: u16 = 200;
+    let lab = Lab::builder().flags(&["--algorithm=maglev", "--failover=false"]).start_n1();
+    let maps = Maps::open(&lab.n1.pins(), Access::ReadOnly).unwrap();
+    let slice = |numbers| Slice { endpoints: idle(&lab, numbers), ..Slice::of(&[]) };
+    for [light, middle, heavy] in [[100, 100, 100], [1, 7, 90]] {
+        let slices = [
+            slice(0..2).weighing(heavy),
+            slice(2..32).weighing(middle),
+            slice(32..RUN + 60).weighing(light),
+        ];
+        let to = lab.deploy(lab.service().slices(slices)).cluster_ip(Family::V6);
+        let sender = Sender::new(&lab.c1, to.ip());
+        let flows = eventually(|| {
+            for port in 22_000..22_000 + FLOWS {
+                sender.send(&craft::udp(lab.c1.at(Family::V6, port), to, b"?"));
+            }
+            let all = maps.flows.entries().flatten();
+            let flows: Vec<_> = all.filter(|(key, _)| key.destination == to.ip().into()).collect();
+            ensure!(flows.len() == usize::from(FLOWS), "there are {} flows", flows.len());
+            Ok(flows)
+        });
+
+        let frontend = FrontendKey::new(to.ip().into(), to.port(), protocol::UDP, family::IPV6);
+        let set = maps.frontends.get(&frontend).unwrap().unwrap().cluster_set;
+        let (seeds, at) = (seeds_of(&lab), |slot| BackendKey { set, slot, reserved: 0 });
+        let runs = (0..).map_while(|slot| seeds.get(&bytemuck::cast(at(slot)), 0).ok());
+        let runs: Vec<Seeds> = runs.map(bytemuck::cast).collect();
+        for (key, flow) in flows {
+            let mut contest = Contest::new(hash_of_tuple(&key), Field::Weighted, 0, 0);
+            for run in &runs {
+                contest.enter(run);
+            }
+            let winner = maps.backends.get(&at(contest.best.slot())).unwrap().unwrap();
+            assert_eq!(flow.to.destination, winner.address, "{key:?}");
+        }
+    }
+}
+
 #[test]
 fn seeds_are_kept_only_for_sets_that_hash_and_are_repaired_and_freed() {
-    type Table = HashMap<MapData, [u8; size_of::<BackendKey>()], [u8; size_of::<Seeds>()]>;
     let lab = Lab::builder().flags(&["--iptables-sync-period=1s"]).start_n1();
-    let mut table =
-        Table::try_from(Map::HashMap(MapData::from_pin(lab.n1.map_pin(names::SEEDS)).unwrap()))
-            .unwrap();
+    let mut table = seeds_of(&lab);
     let wait_for = |table: &Table, runs| {
         eventually(|| {
             let entries: BTreeSet<_> = table.iter().flatten().collect();
@@ -78,11 +131,7 @@ fn seeds_are_kept_only_for_sets_that_hash_and_are_repaired_and_freed() {
             Ok(entries)
         })
     };
-    let idle = (0..99).map(|number| Endpoint {
-        addresses: lab.b1.addresses.plus(100 + number),
-        ..lab.b1.endpoint()
-    });
-    let service = lab.deploy(lab.service().endpoints(idle));
+    let service = lab.deploy(lab.service().endpoints(idle(&lab, 0..2 * RUN + 1)));
     wait_for(&table, 0);
     let service = lab.deploy(service.annotated("algorithm", "maglev"));
     let written = wait_for(&table, 6);

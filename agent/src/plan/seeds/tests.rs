@@ -36,7 +36,7 @@ fn hashes(count: u16) -> impl Iterator<Item = u64> {
 }
 
 fn best(runs: &[Seeds], hash: u64, field: Field, floor: u32) -> Rank {
-    let mut contest = Contest::new(hash, field, floor);
+    let mut contest = Contest::new(hash, field, floor, 0);
     for run in runs {
         contest.enter(run);
     }
