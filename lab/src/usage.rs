@@ -20,8 +20,11 @@ impl Usage {
         self.status("VmHWM:")
     }
 
-    pub fn descriptors(self) -> usize {
-        fs::read_dir(format!("/proc/{}/fd", self.0)).expect("the process runs").count()
+    /// What each open descriptor is, such as `socket:[INODE]`.
+    pub fn descriptors(self) -> Vec<String> {
+        let links = fs::read_dir(format!("/proc/{}/fd", self.0)).expect("the process runs");
+        let targets = links.flatten().flat_map(|link| fs::read_link(link.path()));
+        targets.map(|target| target.display().to_string()).collect()
     }
 
     /// With that of the children that have ended, such as `nft` and `iptables-restore`.

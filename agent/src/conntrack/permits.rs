@@ -43,7 +43,8 @@ impl Drop for Permits {
 }
 
 fn serve(mut requests: RingBuf<MapData>, permits: &Map<Permit, u32>, stopped: &PipeReader) {
-    let (mut socket, mut has_warned) = (None, false);
+    // Opened at once, so that the agent's descriptors do not depend on its traffic.
+    let (mut socket, mut has_warned) = (netfilter::open().ok(), false);
     let mut grant = |permit: &Permit| {
         if kernel::is_in_use() {
             let socket = match &mut socket {

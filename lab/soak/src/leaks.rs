@@ -7,12 +7,16 @@ use anyhow::{Result, ensure};
 use bytemuck::Pod;
 use weir::dataplane::{self, Access, Map, Maps};
 use weir_abi::{protocol, state, tick};
-use weir_lab::Node;
 use weir_lab::usage::Usage;
+use weir_lab::{ApiServer, Node};
+
+/// Three watches and the Events. Each may have raced a new connection against an idle one, and left both.
+const MOST_API_CONNECTIONS: usize = 8;
 
 /// What a node holds that does not depend on its traffic.
 #[derive(Debug, Eq, PartialEq)]
 pub struct Holdings {
+    /// Without the connections to the API server, of which a varying number stand idle.
     pub descriptors: usize,
     hooked_devices: usize,
     devices: usize,
@@ -23,7 +27,8 @@ impl Holdings {
     pub fn of(node: &Node) -> Result<Self> {
         let maps = open(node)?;
         // A descriptor that is open for a moment is no leak.
-        let descriptors = (0..5).map(|_| usage(node).descriptors()).min().unwrap_or_default();
+        let (descriptors, to_api) = (0..5).map(|_| descriptors(node)).min().unwrap_or_default();
+        ensure!((1..=MOST_API_CONNECTIONS).contains(&to_api), "{to_api} API connections");
         Ok(Self {
             descriptors,
             hooked_devices: fs::read_dir(node.pins().join("hooks"))?.count(),
@@ -37,6 +42,15 @@ impl Holdings {
         ensure!(fewer == *before, "it began with {before:?}, and ends with {self:?}");
         Ok(())
     }
+}
+
+/// How many are not connections to the API server, and how many are.
+fn descriptors(node: &Node) -> (usize, usize) {
+    let all = usage(node).descriptors();
+    let connections = node.sh(&format!("ss -Htne dport = {}", ApiServer::PORT));
+    let inodes = connections.split_whitespace().filter_map(|word| word.strip_prefix("ino:"));
+    let to_api = inodes.filter(|inode| all.contains(&format!("socket:[{inode}]"))).count();
+    (all.len() - to_api, to_api)
 }
 
 pub fn usage(node: &Node) -> Usage {
