@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpSocket, UdpSocket};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::time::sleep;
 use weir_lab::addresses::OTHER_CLIENT;
 use weir_lab::{Failure, Family, Host, Lab, Protocol, scaled};
@@ -74,7 +74,7 @@ impl<'a> Prober<'a> {
             let length = UdpSocket::from_std(socket.into())?.recv(&mut reply).await?;
             return Ok(String::from_utf8_lossy(&reply[..length]).into_owned());
         }
-        let mut stream = TcpSocket::from_std_stream(socket.into()).connect(target).await?;
+        let mut stream = connect(socket, target).await?;
         if question.frontend == Frontend::HealthCheck {
             stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
         }
@@ -94,6 +94,20 @@ impl<'a> Prober<'a> {
         }
         sockets.pop().expect("the stock was filled")
     }
+}
+
+/// An IPv6 refusal that arrives while `connect` still holds the socket wakes nobody. Left unread,
+/// it would show only with the next SYN, a second later.
+async fn connect(socket: Socket, target: SocketAddr) -> io::Result<TcpStream> {
+    if let Err(error) = socket.connect(&target.into())
+        && error.raw_os_error() != Some(libc::EINPROGRESS)
+    {
+        return Err(error);
+    }
+    socket.take_error()?.map_or(Ok(()), Err)?;
+    let stream = TcpStream::from_std(socket.into())?;
+    stream.writable().await?;
+    stream.take_error()?.map_or(Ok(stream), Err)
 }
 
 fn parse(reply: &str) -> Option<Outcome> {
